@@ -1,0 +1,21 @@
+"""One error class for each thing that the reader should do next. Only the command line turns them into exit codes."""
+
+
+class ReceiptError(Exception):
+    """Base of every error that this toolkit raises on purpose. Its message is plain text."""
+
+
+class Tampered(ReceiptError):
+    """A check failed: reject the receipt."""
+
+
+class BadInput(ReceiptError):
+    """An argument or file cannot be used as it is: mend it and try again."""
+
+
+class Unsupported(BadInput):
+    """The file comes from a later version of the format: upgrade and try again."""
+
+
+class Stopped(ReceiptError):
+    """Work stopped early and nothing finished was lost: run the same command to resume."""

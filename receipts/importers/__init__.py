@@ -1,0 +1,1 @@
+"""Readers for the results of other tools."""

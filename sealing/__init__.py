@@ -1,0 +1,1 @@
+"""Make promises and keep history."""

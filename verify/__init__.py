@@ -1,0 +1,1 @@
+"""Decide what to believe about a receipt."""
