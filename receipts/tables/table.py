@@ -1,0 +1,85 @@
+"""One way to read a table, whatever its format."""
+
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from pathlib import Path
+
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.tables.columns import Columns
+from evalreceipts.receipts.tables.delimited import DelimitedReader
+from evalreceipts.receipts.tables.numerals import parse_number
+from evalreceipts.receipts.tables.records import RecordReader
+from evalreceipts.receipts.tables.rows import Reader, Row, TableOptions, shown
+from evalreceipts.receipts.tables.text import TextFile, open_bytes
+
+_JSON_SUFFIXES = frozenset({".jsonl", ".ndjson", ".json"})
+TABLE_SUFFIXES = _JSON_SUFFIXES | {".csv", ".tsv", ".tab", ".txt", ".xlsx"}
+_NO_OPTIONS = TableOptions()
+
+
+class Table:
+    """The rows of a file. It can be iterated more than once, and streams unless it is xlsx or a JSON array.
+
+    Faults in the file as a whole or in its header raise BadInput here, and faults in a row when it is reached.
+    """
+
+    def __init__(
+        self, path: Path, *, required: Sequence[str], optional: Sequence[str] = (), options: TableOptions = _NO_OPTIONS
+    ) -> None:
+        self.path = path
+        self._decimal = options.decimal
+        self._columns = Columns(required, optional, options.columns)
+        self._reader = _reader_for(path, self._columns, options)
+        # Spreadsheets write semicolons in the places where the comma is the decimal mark.
+        self._point_may_group = isinstance(self._reader, DelimitedReader) and self._reader.delimiter == ";"
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self._reader)
+
+    @property
+    def progress(self) -> float:
+        """The fraction of the file read so far in the current iteration."""
+        return self._reader.progress
+
+    def column(self, field: str) -> str:
+        """What the user calls this field."""
+        return self._columns.mapped.get(field, field)
+
+    def where(self, row: Row) -> str:
+        return f"{self.path}, {self._reader.unit} {row.line}"
+
+    def number(self, row: Row, field: str) -> Decimal | None:
+        """The field as a finite number, or None if it is absent or blank."""
+        value = row.fields.get(field)
+        try:
+            return parse_number(value, self._decimal, point_may_group=self._point_may_group)
+        except ValueError as error:
+            raise BadInput(f"{self.where(row)}: {shown(value)} in column {self.column(field)!r} {error}") from None
+
+
+def _reader_for(path: Path, columns: Columns, options: TableOptions) -> Reader:
+    _check_is_regular_file(path)
+    suffix = path.suffix.lower()
+    if suffix not in TABLE_SUFFIXES:
+        raise BadInput(
+            f"{path}: unknown kind of table. Save it as one of {', '.join(sorted(TABLE_SUFFIXES))}, "
+            "or rename it if it already is one"
+        )
+    if suffix == ".xlsx":
+        # Imported here so that commands that read no workbook start faster.
+        from evalreceipts.receipts.tables.workbook import WorkbookReader
+
+        return WorkbookReader(path, columns, options.sheet)
+    file = TextFile(path, options.encoding)
+    return RecordReader(file, columns) if suffix in _JSON_SUFFIXES else DelimitedReader(file, columns)
+
+
+def _check_is_regular_file(path: Path) -> None:
+    try:
+        is_stream = path.is_fifo() or path.is_char_device()
+    except OSError:
+        is_stream = False  # opening it, below, says what is wrong
+    if is_stream:
+        raise BadInput(f"{path} is a pipe or device, but a table is read more than once. Save it to a file first")
+    with open_bytes(path):
+        pass

@@ -1,0 +1,111 @@
+"""Open files and turn their bytes into lines of text."""
+
+import io
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.tables import limits
+
+BOM = "\ufeff"
+
+_BINARY_FORMATS = {
+    b"PK\x03\x04": "a zip archive or a workbook; unpack it, or name a workbook .xlsx",
+    b"\xd0\xcf\x11\xe0": "an old or password-protected Office file; save it as plain .xlsx or CSV",
+    b"\x1f\x8b": "compressed with gzip; unpack it first",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it first",
+    b"PAR1\x15": "Parquet; export it as JSON Lines or CSV",
+    b"%PDF-": "a PDF",
+    b"\x89PNG": "an image",
+}
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
+    try:
+        if path.is_dir():
+            raise BadInput(f"{path} is a folder, not a file")
+        with path.open("rb") as file:
+            yield file
+    except FileNotFoundError:
+        raise BadInput(f"{path}: no such file") from None
+    except OSError as error:
+        raise BadInput(f"{path} cannot be read: {error.strerror or error}") from None
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """A small file that someone typed, without its byte-order mark and with every line ending as "\\n"."""
+    return read_whole(path, encoding, limits.MAX_SMALL_FILE_BYTES)
+
+
+def read_whole(path: Path, encoding: str | None, limit: int) -> str:
+    with open_bytes(path) as file:
+        size = os.fstat(file.fileno()).st_size
+        # A pipe reports no size, so the read is bounded as well.
+        if size > limit or len(data := file.read((size or limit) + 1)) > limit:
+            raise BadInput(f"{path} is larger than {limit // limits.MIB} MiB, the limit for a file that is read whole")
+    try:
+        return _decoded(io.BufferedReader(io.BytesIO(data)), path, encoding, newline=None).read().removeprefix(BOM)
+    except UnicodeError as error:
+        raise _undecodable(path, error, lines_read=0) from None
+
+
+class TextFile:
+    """A text file that can be streamed any number of times."""
+
+    def __init__(self, path: Path, encoding: str | None) -> None:
+        self.path = path
+        self.encoding = encoding
+        self._file: io.BufferedReader | None = None
+
+    def lines(self) -> Iterator[str]:
+        """Each line with its own ending. Only CR, LF and CRLF end a line."""
+        limit = limits.MAX_LINE_CHARS
+        number = 0
+        with open_bytes(self.path) as file, _decoded(file, self.path, self.encoding, newline="") as text:
+            self._file = file
+            try:
+                for number, line in enumerate(iter(partial(text.readline, limit + 1), ""), 1):
+                    if len(line) > limit:
+                        raise LineTooLong(f"{self.path}, line {number}: longer than {limit // limits.MIB} MiB")
+                    yield line if number > 1 else line.removeprefix(BOM)
+            except UnicodeError as error:
+                raise _undecodable(self.path, error, lines_read=number) from None
+
+    @property
+    def progress(self) -> float:
+        if self._file is None or self._file.closed:
+            return float(self._file is not None)
+        return min(1.0, self._file.tell() / max(1, os.fstat(self._file.fileno()).st_size))
+
+
+class LineTooLong(BadInput):
+    """Its own class because a JSON document on one line may still be read whole."""
+
+
+def _decoded(file: io.BufferedReader, path: Path, encoding: str | None, newline: str | None) -> io.TextIOWrapper:
+    start = file.peek(8)
+    for magic, description in _BINARY_FORMATS.items():
+        if start.startswith(magic):
+            raise BadInput(f"{path} is a binary file, not text: it is {description}")
+    try:
+        return io.TextIOWrapper(file, encoding or json.detect_encoding(start[:4]), newline=newline)
+    except (LookupError, ValueError):
+        raise BadInput(f"--encoding {encoding!r} is not a text encoding; try utf-8, cp1252 or utf-16") from None
+
+
+def _undecodable(path: Path, error: UnicodeError, lines_read: int) -> BadInput:
+    line, cause = lines_read + 1, str(error)
+    if isinstance(error, UnicodeDecodeError):
+        # Decoding runs a block ahead of the lines handed out, so count the line ends in that block too.
+        before = error.object[: error.start].decode(error.encoding, "replace")
+        line += before.count("\n") + before.count("\r") - before.count("\r\n")
+        cause = f"byte 0x{error.object[error.start]:02x} is not valid in this encoding ({error.encoding})"
+    return BadInput(
+        f"{path}, line {line}: {cause}. If this is text and not a binary file, save it as UTF-8 or name its "
+        "encoding, as in --encoding cp1252"
+    )
