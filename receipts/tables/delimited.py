@@ -8,7 +8,8 @@ from itertools import islice
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.tables import limits
 from evalreceipts.receipts.tables.columns import Columns
-from evalreceipts.receipts.tables.grid import Header, NumberedCells, find_header, rows_under
+from evalreceipts.receipts.tables.grid import rows_under
+from evalreceipts.receipts.tables.header import Header, NumberedCells, find_header, lay_out
 from evalreceipts.receipts.tables.rows import Row
 from evalreceipts.receipts.tables.text import TextFile
 
@@ -25,21 +26,23 @@ class DelimitedReader:
         csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE_CHARS))
         self._file = TextFile(file.path, file.encoding)
         self._header, self.delimiter = _choose_header(file, columns)
-        self._layout = columns.layout(self._header.names, f"{file.path}, line {self._header.line}")
+        self._layout = lay_out(self._header, columns, f"{file.path}, line {self._header.line}")
 
     def __iter__(self) -> Iterator[Row]:
-        return rows_under(self._header, self._layout, islice(self._cells(), 1, None), f"{self._file.path}, line")
+        return rows_under(self._header, self._layout, self._body(), f"{self._file.path}, line")
 
     @property
     def progress(self) -> float:
         return self._file.progress
 
-    def _cells(self) -> Iterator[NumberedCells]:
-        """The header and all below it, each row with the line on which it starts."""
+    def _body(self) -> Iterator[NumberedCells]:
+        """Each row below the header, with the line on which it starts."""
         line = first_line = self._header.line
         # Without strict, a stray quote would swallow the rows after it or vanish from the cell.
         reader = csv.reader(islice(self._file.lines(), first_line - 1, None), delimiter=self.delimiter, strict=True)
         try:
+            next(reader, None)
+            line += reader.line_num
             for cells in reader:
                 yield line, cells
                 line = first_line + reader.line_num

@@ -1,50 +1,20 @@
-"""What delimited text and sheets share: a header somewhere near the top, then rows of cells."""
+"""Turn the cells of delimited text or of a sheet into rows, checking each against the header."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import msgspec
-
 from evalreceipts.receipts.errors import BadInput
-from evalreceipts.receipts.tables.columns import Columns, Layout, tidy
+from evalreceipts.receipts.tables.columns import Layout, tidy
+from evalreceipts.receipts.tables.header import Header, NumberedCells
 from evalreceipts.receipts.tables.rows import Row, cell_text, shown
 
-NumberedCells = tuple[int, list[Any]]
-
-
-class Header(msgspec.Struct, frozen=True):
-    line: int
-    names: list[str]  # up to the last column that has a name
-    width: int  # with the empty cells after it
-    complete: bool  # holds every required column
-    matches: tuple[int, int]
-
-    def rank(self) -> tuple[int, ...]:
-        """Higher is likelier. Short of a complete header, the nearest miss makes the most useful message."""
-        if self.complete:
-            return (1, -self.line, *self.matches, len(self.names))
-        return (0, *self.matches, len(self.names) > 1, -self.line, len(self.names))
+_SUMMARY_LABEL = re.compile(r"\s*(?:(?i:(?:grand |sub)?totals?)|Average|AVERAGE|Mean|MEAN|Sum|SUM|Overall):?\s*")
+_FIGURE = re.compile(r"[-+$€£%0-9.,\s]+")
 
 
 def is_blank(cells: Sequence[Any]) -> bool:
     return all(isinstance(cell, str) and not tidy(cell) for cell in cells)
-
-
-def find_header(top_rows: Iterable[NumberedCells], columns: Columns) -> Header | None:
-    """The first row that holds the required columns, else the nearest miss, else None if every row is blank."""
-    best = None
-    for line, cells in top_rows:
-        names = [cell_text(cell) for cell in cells]
-        while names and not tidy(names[-1]):
-            names.pop()
-        if not names:
-            continue
-        header = Header(line, names, len(cells), columns.are_in(names), columns.count_matches(names))
-        if header.complete:
-            return header
-        if best is None or header.rank() > best.rank():
-            best = header
-    return best
 
 
 def rows_under(header: Header, layout: Layout, body: Iterable[NumberedCells], where: str) -> Iterator[Row]:
@@ -52,14 +22,18 @@ def rows_under(header: Header, layout: Layout, body: Iterable[NumberedCells], wh
     names, width = header.names, len(header.names)
     field_positions, extra_positions = layout.fields, layout.extra
     shape = _RowShape(header, where)
+    first_name, usual_width = names[0], -1
+    last_line = 0
+    last_cells: list[Any] = []
     for line, cells in body:
         # Nearly every row starts with a value, which spares it the full test.
         first = cells[0] if cells else ""
         if (not first or (type(first) is str and first.isspace())) and is_blank(cells):
             continue
-        if len(cells) != width or shape.first_line is None or shape.padded_to:
+        if len(cells) != usual_width:
             shape.check(line, cells)
-        if first == names[0] and width > 1 and cells[:width] == names:
+            usual_width = -1 if shape.padded_to else width
+        if first == first_name and width > 1 and cells[:width] == names:
             raise BadInput(f"{where} {line}: the header appears again, as when files are joined; delete this copy")
         # Plain loops: before Python 3.12 each comprehension costs a function call.
         fields, extra = {}, {}
@@ -69,6 +43,17 @@ def rows_under(header: Header, layout: Layout, body: Iterable[NumberedCells], wh
             if (cell := cells[position]) != "":
                 extra[name] = cell
         yield Row(line, fields, extra)
+        last_line, last_cells = line, cells
+    if _is_summary(last_cells):
+        raise BadInput(
+            f"{where} {last_line}: the last row looks like a total or average, which would count as one more row. "
+            "Delete it, or move it up if it is data"
+        )
+
+
+def _is_summary(cells: Sequence[Any]) -> bool:
+    texts = [cell_text(cell) for cell in cells if not is_blank([cell])]
+    return len(texts) > 1 and bool(_SUMMARY_LABEL.fullmatch(texts[0])) and all(map(_FIGURE.fullmatch, texts[1:]))
 
 
 class _RowShape:

@@ -6,7 +6,9 @@ from typing import Any
 
 from evalreceipts.receipts.tables import limits
 
-_PLAIN = re.compile(r"-?[0-9]{1,20}(?:\.[0-9]{1,20})?")
+# Three digits after the point could be a group of thousands, so they take the long way.
+_PLAIN = re.compile(r"-?(?:0\.[0-9]{3}|[0-9]{1,20}(?:\.(?:[0-9]{1,2}|[0-9]{4,20}))?)")
+_TO_ASCII = str.maketrans({"\N{MINUS SIGN}": "-"} | {chr(0xFEE0 + ord(plain)): plain for plain in "0123456789.,+-%$"})
 _DECORATED = re.compile(
     r"(?P<sign>[-+]?)(?:(?:US\$|[$€£¥₹])\s*(?P<inner_sign>[-+]?))?"
     r"(?P<digits>[0-9.,](?:[0-9.,'\u2019\s]*[0-9.,])?)(?:[eE](?P<exponent>[-+]?[0-9]{1,9}))?"
@@ -25,35 +27,63 @@ _NOT_A_NUMBER = "is not a finite number. Write one such as 0.5, or leave the cel
 _OUT_OF_RANGE = f"is out of range: a number may have {limits.MAX_NUMBER_DIGITS} digits on either side of its point"
 
 
-def parse_number(value: Any, decimal: str | None, *, point_may_group: bool) -> Decimal | None:
-    """None for a blank. The ValueError's message completes a sentence that starts with the value.
+class NumberReader:
+    """Reads the numbers of one file. A ValueError's message completes a sentence that starts with the value."""
 
-    `point_may_group` says that the file comes from a place where 1.234 can mean 1234.
-    """
-    if isinstance(value, str):
-        if decimal != "," and not point_may_group and _PLAIN.fullmatch(value):
-            return Decimal(value)
-        if not value.strip():
+    def __init__(self, decimal: str | None, *, point_may_group: bool) -> None:
+        self._decimal = decimal
+        self._point_may_group = point_may_group  # the file comes from a place where 1.234 can mean 1234
+        self._point_taken_on_trust: str | None = None
+
+    def read(self, value: Any) -> Decimal | None:
+        if isinstance(value, str):
+            if self._decimal != "," and _PLAIN.fullmatch(value):
+                return Decimal(value)
+            if not value.strip():
+                return None
+            number = self._choose(value, _readings(value.strip()))
+        elif value is None:
             return None
-        number = _from_text(value.strip(), decimal, point_may_group)
-    elif value is None:
-        return None
-    elif type(value) in (int, float):
-        # Through repr, so that 0.1 is one tenth and not the nearest binary fraction.
-        number = Decimal(repr(value))
-    else:
-        raise ValueError(_NOT_A_NUMBER)
-    if not number.is_finite():
-        raise ValueError(_NOT_A_NUMBER)
-    if abs(number.adjusted()) >= limits.MAX_NUMBER_DIGITS:
-        raise ValueError(_OUT_OF_RANGE)
-    return number
+        elif type(value) in (int, float):
+            # Through repr, so that 0.1 is one tenth and not the nearest binary fraction.
+            number = Decimal(repr(value))
+        else:
+            raise ValueError(_NOT_A_NUMBER)
+        if not number.is_finite():
+            raise ValueError(_NOT_A_NUMBER)
+        if abs(number.adjusted()) >= limits.MAX_NUMBER_DIGITS:
+            raise ValueError(_OUT_OF_RANGE)
+        return number
+
+    def _choose(self, text: str, readings: dict[str, Decimal]) -> Decimal:
+        if self._decimal:
+            if self._decimal not in readings:
+                raise ValueError(f"does not fit --decimal '{self._decimal}'. Use one decimal mark throughout the file")
+            return readings[self._decimal]
+        if "." not in readings:
+            # One decimal comma puts every 1.234 in the file in doubt, whether it comes earlier or later.
+            if self._point_taken_on_trust:
+                raise ValueError(
+                    f"has a decimal comma, which makes {self._point_taken_on_trust!r} elsewhere in the file "
+                    "ambiguous. Pass --decimal ',' if points only group thousands"
+                )
+            self._point_may_group = True
+            return readings[","]
+        if readings.get(",", readings["."]) != readings["."]:
+            if self._point_may_group or "." not in text:
+                raise ValueError(
+                    f"is ambiguous. Pass --decimal '.' to read it as {readings['.']}, "
+                    f"or --decimal ',' for {readings[',']}"
+                )
+            self._point_taken_on_trust = text
+        return readings["."]
 
 
-def _from_text(text: str, decimal: str | None, point_may_group: bool) -> Decimal:
+def _readings(text: str) -> dict[str, Decimal]:
+    """What the text means under each decimal mark that it fits."""
     if len(text) > 2 * limits.MAX_NUMBER_DIGITS:
         raise ValueError(_NOT_A_NUMBER)
-    parts = _DECORATED.fullmatch(text.replace("\N{MINUS SIGN}", "-"))
+    parts = _DECORATED.fullmatch(text.translate(_TO_ASCII))
     if not parts or (parts["sign"] and parts["inner_sign"]):
         raise ValueError(_NOT_A_NUMBER)
     sign = parts["sign"] or parts["inner_sign"] or ""
@@ -67,12 +97,4 @@ def _from_text(text: str, decimal: str | None, point_may_group: bool) -> Decimal
             readings[mark] = Decimal(f"{sign}{whole or 0}.{match['fraction'] or ''}e{exponent}")
     if not readings:
         raise ValueError(_NOT_A_NUMBER)
-    if decimal:
-        if decimal not in readings:
-            raise ValueError(f"does not fit --decimal '{decimal}'. Use one decimal mark throughout the file")
-        return readings[decimal]
-    if len(set(readings.values())) > 1 and (point_may_group or "," in parts["digits"]):
-        raise ValueError(
-            f"is ambiguous. Pass --decimal '.' to read it as {readings['.']}, or --decimal ',' for {readings[',']}"
-        )
-    return next(iter(readings.values()))
+    return readings

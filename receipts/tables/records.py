@@ -92,7 +92,13 @@ def _is_json_lines(file: TextFile, columns: Columns) -> bool:
     if not top:
         raise BadInput(f"{file.path} is empty")
     if len(top) == 1:
-        return not top[0].startswith("[") and not _arrays_of_records(_parsed(top[0]), columns)
+        if top[0].startswith("["):
+            return False
+        only = _parsed(top[0])
+        # One record with a list of like objects inside it looks just like a wrapper, so the suffix decides.
+        if isinstance(only, dict) and columns.are_in(only) and file.path.suffix.lower() != ".json":
+            return True
+        return not _arrays_of_records(only, columns)
     if top[0].endswith(("[", "{")):
         return False
     # A whole value on the second line means that the first is a broken record, not the start of a document.

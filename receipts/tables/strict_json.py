@@ -63,8 +63,15 @@ def _describe_syntax_error(error: json.JSONDecodeError) -> tuple[int, str]:
     end = len(error.doc.rstrip())
     if error.pos >= end or error.msg.startswith("Unterminated"):
         return min(error.pos, end), "not valid JSON: it ends too early, as if cut short"
+    found = error.doc[error.pos : error.pos + 20]
+    if found.startswith("```"):
+        return error.pos, "not valid JSON: delete the Markdown fence (```)"
+    if found.startswith(("//", "/*", "#")):
+        return error.pos, "not valid JSON: delete the comment"
+    if "trailing comma" in error.msg or (found[0] in "]}" and error.doc[: error.pos].rstrip().endswith(",")):
+        return error.pos, "not valid JSON: delete the comma before the closing bracket"
     cause = error.msg.removesuffix(" at")
-    return error.pos, f"not valid JSON: {cause[0].lower()}{cause[1:]} at {shown(error.doc[error.pos :][:20])}"
+    return error.pos, f"not valid JSON: {cause[0].lower()}{cause[1:]} at {shown(found)}"
 
 
 def _find_refused_token(text: str) -> tuple[int, str]:

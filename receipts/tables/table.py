@@ -7,7 +7,7 @@ from pathlib import Path
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.tables.columns import Columns
 from evalreceipts.receipts.tables.delimited import DelimitedReader
-from evalreceipts.receipts.tables.numerals import parse_number
+from evalreceipts.receipts.tables.numerals import NumberReader
 from evalreceipts.receipts.tables.records import RecordReader
 from evalreceipts.receipts.tables.rows import Reader, Row, TableOptions, shown
 from evalreceipts.receipts.tables.text import TextFile, open_bytes
@@ -27,11 +27,11 @@ class Table:
         self, path: Path, *, required: Sequence[str], optional: Sequence[str] = (), options: TableOptions = _NO_OPTIONS
     ) -> None:
         self.path = path
-        self._decimal = options.decimal
         self._columns = Columns(required, optional, options.columns)
         self._reader = _reader_for(path, self._columns, options)
         # Spreadsheets write semicolons in the places where the comma is the decimal mark.
-        self._point_may_group = isinstance(self._reader, DelimitedReader) and self._reader.delimiter == ";"
+        has_semicolons = isinstance(self._reader, DelimitedReader) and self._reader.delimiter == ";"
+        self._numbers = NumberReader(options.decimal, point_may_group=has_semicolons)
 
     def __iter__(self) -> Iterator[Row]:
         return iter(self._reader)
@@ -52,7 +52,7 @@ class Table:
         """The field as a finite number, or None if it is absent or blank."""
         value = row.fields.get(field)
         try:
-            return parse_number(value, self._decimal, point_may_group=self._point_may_group)
+            return self._numbers.read(value)
         except ValueError as error:
             raise BadInput(f"{self.where(row)}: {shown(value)} in column {self.column(field)!r} {error}") from None
 

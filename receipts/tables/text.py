@@ -6,12 +6,14 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.tables import limits
 
 BOM = "\ufeff"
+_BLOCK_CHARS = 1 << 16
 
 _BINARY_FORMATS = {
     b"PK\x03\x04": "a zip archive or a workbook; unpack it, or name a workbook .xlsx",
@@ -64,17 +66,41 @@ class TextFile:
 
     def lines(self) -> Iterator[str]:
         """Each line with its own ending. Only CR, LF and CRLF end a line."""
+        # Lines are split a block at a time so that no Python code runs for each one.
+        return chain.from_iterable(self._blocks_of_lines())
+
+    def _blocks_of_lines(self) -> Iterator[list[str]]:
         limit = limits.MAX_LINE_CHARS
-        number = 0
+        count = 0
         with open_bytes(self.path) as file, _decoded(file, self.path, self.encoding, newline="") as text:
             self._file = file
             try:
-                for number, line in enumerate(iter(partial(text.readline, limit + 1), ""), 1):
-                    if len(line) > limit:
-                        raise LineTooLong(f"{self.path}, line {number}: longer than {limit // limits.MIB} MiB")
-                    yield line if number > 1 else line.removeprefix(BOM)
+                while block := text.read(_BLOCK_CHARS):
+                    lines = io.StringIO(block, newline="").readlines()
+                    rest = "" if block[-1] == "\n" else text.readline(limit + 1)
+                    if block[-1] == "\r" and rest not in ("", "\n"):
+                        lines.append(rest)
+                    else:
+                        lines[-1] += rest
+                    if not count:
+                        lines[0] = lines[0].removeprefix(BOM)
+                    count += len(lines)
+                    if len(lines[-1]) > limit:
+                        raise LineTooLong(f"{self.path}, line {count}: longer than {limit // limits.MIB} MiB")
+                    yield lines
+            except UnicodeError:
+                raise self._locate_undecodable_bytes() from None
+
+    def _locate_undecodable_bytes(self) -> BadInput:
+        """A failed block does not say how far it got, so go over the file again, line by line."""
+        count = 0
+        with open_bytes(self.path) as file, _decoded(file, self.path, self.encoding, newline="") as text:
+            try:
+                for _ in iter(partial(text.readline, limits.MAX_LINE_CHARS + 1), ""):
+                    count += 1
             except UnicodeError as error:
-                raise _undecodable(self.path, error, lines_read=number) from None
+                return _undecodable(self.path, error, count)
+        return BadInput(f"{self.path} changed while it was being read")
 
     @property
     def progress(self) -> float:

@@ -15,7 +15,8 @@ from python_calamine import CalamineError, CalamineWorkbook
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.tables import limits
 from evalreceipts.receipts.tables.columns import Columns, folded, listed
-from evalreceipts.receipts.tables.grid import Header, NumberedCells, find_header, rows_under
+from evalreceipts.receipts.tables.grid import rows_under
+from evalreceipts.receipts.tables.header import Header, NumberedCells, find_header, lay_out
 from evalreceipts.receipts.tables.rows import Row, cell_text, shown, whole_as_int
 from evalreceipts.receipts.tables.workbook_survey import WorkbookSurvey
 
@@ -43,7 +44,7 @@ class WorkbookReader:
                 f"{path} is not a readable xlsx workbook ({shown(str(error))}). "
                 "Save it again as .xlsx without a password, or give it the suffix of its real format"
             ) from None
-        self._layout = columns.layout(sheet.header.names, f"{path}, sheet {shown(sheet.name)}, row {sheet.header.line}")
+        self._layout = lay_out(sheet.header, columns, f"{path}, sheet {shown(sheet.name)}, row {sheet.header.line}")
         for row, fault in sheet.faults.items():
             if row >= sheet.header.line:
                 raise BadInput(f"{path}, row {row}: {fault}")
