@@ -1,0 +1,128 @@
+"""The container: a ZIP of stored members. Names are only ever looked up; nothing is extracted."""
+
+import os
+import stat
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from evalreceipts.receipts import limits
+from evalreceipts.receipts.chunks import member_name
+from evalreceipts.receipts.digests import hex_of
+from evalreceipts.receipts.errors import BadInput, Tampered
+from evalreceipts.receipts.files import new_file
+from evalreceipts.receipts.manifest import Manifest
+from evalreceipts.receipts.rows import STREAMS
+
+MANIFEST = "manifest.json"
+ENVELOPE = "envelope.json"
+
+_LOCAL_HEADER = struct.Struct("<4s2xHH16xHH")
+_HAS_DESCRIPTOR = 0x08
+_LONGEST_DESCRIPTOR = 24
+
+
+class Member(NamedTuple):
+    """Where a member's bytes lie. It is small enough to send to a worker, which reads them for itself."""
+
+    path: str
+    name: str
+    offset: int
+    size: int
+    crc: int
+
+    def read(self, limit: int) -> bytes:
+        if self.size > limit:
+            raise BadInput(f"{self.name} is larger than the limit of {limit // limits.MIB} MiB")
+        with open(self.path, "rb") as file:  # noqa: PTH123 - a Path for each member shows in the profile
+            file.seek(self.offset)
+            data = file.read(self.size)
+        if zlib.crc32(data) != self.crc:
+            raise Tampered(f"{self.name} is damaged: its bytes do not match the ZIP's checksum")
+        return data
+
+
+def blob_name(digest: str) -> str:
+    return f"blobs/{hex_of(digest)}"
+
+
+def parent_name(receipt_id: str, name: str) -> str:
+    return f"parents/{hex_of(receipt_id)}/{name}"
+
+
+def member_order(manifest: Manifest, ancestors: Iterable[str], stamps: Iterable[str]) -> list[str]:
+    """Every member that a receipt has, in the one order that it has them."""
+    chunks = range(len(manifest.chunks))
+    return [
+        *(member_name(stream, index, half) for index in chunks for stream in STREAMS for half in ("rows", "bodies")),
+        *map(blob_name, manifest.blob_digests()),
+        MANIFEST,
+        ENVELOPE,
+        *(parent_name(ancestor, name) for ancestor in sorted(ancestors) for name in (MANIFEST, ENVELOPE)),
+        *(f"stamps/{name}" for name in sorted(stamps)),
+    ]
+
+
+def read_members(path: Path) -> dict[str, Member]:
+    """List a receipt's members in file order, refusing whatever two ZIP readers could see differently."""
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise BadInput(f"{path} is not a file")
+        with path.open("rb") as file:
+            with zipfile.ZipFile(file) as archive:
+                entries, directory_offset = archive.infolist(), archive.start_dir
+            if not any(entry.filename in (MANIFEST, ENVELOPE) for entry in entries):
+                raise BadInput(f"{path} is a ZIP file but not a receipt: it has no {MANIFEST}")
+            return _locate(file, str(path.absolute()), entries, directory_offset)
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror or error}") from None
+    except (zipfile.BadZipFile, NotImplementedError, ValueError, OverflowError, struct.error) as error:
+        raise BadInput(f"{path} is not a receipt, or was cut short: {error}") from None
+
+
+def _locate(file: BinaryIO, path: str, entries: list[zipfile.ZipInfo], directory_offset: int) -> dict[str, Member]:
+    members: dict[str, Member] = {}
+    end = slack = 0
+    for entry in entries:
+        name = entry.orig_filename
+        if name in members:
+            raise Tampered(f"the member {name!r:.200} occurs twice")
+        if entry.compress_type != zipfile.ZIP_STORED or entry.file_size != entry.compress_size:
+            raise BadInput(f"the member {name!r:.200} is deflated or encrypted; a receipt's members are stored")
+        if not end <= entry.header_offset <= end + slack:
+            raise Tampered(f"the member {name!r:.200} overlaps another, or follows bytes that belong to no member")
+        file.seek(entry.header_offset)
+        magic, flags, method, name_size, extra_size = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
+        if (magic, method, file.read(name_size)) != (b"PK\x03\x04", zipfile.ZIP_STORED, name.encode()):
+            raise Tampered(f"the ZIP's two records of the member {name!r:.200} disagree")
+        offset = entry.header_offset + _LOCAL_HEADER.size + name_size + extra_size
+        members[name] = Member(path, name, offset, entry.file_size, entry.CRC)
+        end, slack = offset + entry.file_size, _LONGEST_DESCRIPTOR if flags & _HAS_DESCRIPTOR else 0
+    if not end <= directory_offset <= end + slack:
+        raise Tampered("the ZIP holds bytes that belong to no member")
+    return members
+
+
+class ArchiveWriter:
+    def __init__(self, file: BinaryIO, archive: zipfile.ZipFile) -> None:
+        self._file = file
+        self._archive = archive
+
+    def add(self, name: str, data: bytes) -> Member:
+        """Store a member, and say where it can be read back before the file is finished."""
+        entry = zipfile.ZipInfo(name)
+        entry.external_attr = 0o644 << 16
+        self._archive.writestr(entry, data)
+        self._file.flush()
+        path = os.fspath(Path(self._file.name).absolute())
+        return Member(path, name, self._file.tell() - len(data), len(data), entry.CRC)
+
+
+@contextmanager
+def new_archive(path: Path, *, private: bool = False) -> Iterator[ArchiveWriter]:
+    with new_file(path, private=private) as file, zipfile.ZipFile(file, "w") as archive:
+        yield ArchiveWriter(file, archive)

@@ -1,0 +1,177 @@
+"""One attempt while it is being recorded."""
+
+import time
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar, Token
+from types import TracebackType
+from typing import Any, Literal, Self, TypeVar
+
+import msgspec
+
+from evalreceipts.receipts.bodies import (
+    AttemptBody,
+    Event,
+    Failure,
+    FallbackEvent,
+    HelpEvent,
+    ModelEvent,
+    NoteEvent,
+    RepairEvent,
+    RetryEvent,
+    SpendEvent,
+    ToolEvent,
+    TripwireEvent,
+)
+from evalreceipts.receipts.decimals import Number, decimal_text
+from evalreceipts.receipts.errors import BadInput, ReceiptError
+from evalreceipts.receipts.items import Item
+from evalreceipts.receipts.rows import Cost, CostBasis, CostKind, HelpKind, Tokens
+from evalreceipts.receipts.values import decode_value, encode_value
+from evalreceipts.receipts.verdicts import JudgeIdentity, Verdict
+
+T = TypeVar("T")
+
+_CURRENT: ContextVar["Attempt | None"] = ContextVar("attempt", default=None)
+
+
+def current_attempt() -> "Attempt | None":
+    """The attempt whose `with` block this thread or task is in."""
+    return _CURRENT.get()
+
+
+class Attempt:
+    """Use it as a `with` block: it is saved on leaving. Set `output`, and put anything else in `metadata`."""
+
+    def __init__(self, item: Item, arm: str, repeat: int, save: Callable[["Attempt"], None], keep_going: bool) -> None:
+        self.item = item
+        self.arm = arm
+        self.repeat = repeat
+        self.output: Any = None
+        self.metadata: dict[Any, Any] = {}
+        self.failure: Failure | None = None
+        self.events: list[Event] = []
+        self.verdicts: list[tuple[JudgeIdentity, Verdict, str]] = []
+        self._save = save
+        self._keep_going = keep_going
+        self._entered: Token[Attempt | None] | None = None
+
+    def __enter__(self) -> Self:
+        self._entered = _CURRENT.set(self)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> bool:
+        """An exception is the attempt's failure. An interrupt or a fault of the recording is not: it stays to do."""
+        if self._entered is not None:
+            _CURRENT.reset(self._entered)
+            self._entered = None
+        if error is not None:
+            if isinstance(error, ReceiptError) or not isinstance(error, Exception):
+                return False
+            self.fail(error)
+        self._save(self)
+        return self._keep_going
+
+    def body(self) -> AttemptBody:
+        return AttemptBody(output=self.output, failure=self.failure, events=self.events, metadata=self.metadata)
+
+    def record(self, event: Event) -> None:
+        """Add an event as it is now: a chat loop goes on to change the list of messages that it sent."""
+        self._require_open()
+        self.events.append(decode_value(encode_value(event), type(event), f"the {type(event).__name__}"))
+
+    def model_call(
+        self,
+        request: Any,
+        response: Any = None,
+        *,
+        cost: Number | None = None,
+        basis: CostBasis = "calculated",
+        kind: CostKind = "api",
+        **details: Any,
+    ) -> None:
+        """`details` are the other fields of `ModelEvent`: model, served_model, route, tokens, finish_reason…"""
+        line = None if cost is None else Cost.of(cost, kind, basis, details.get("seat", ""))
+        self.record(ModelEvent(request=request, response=response, cost=line, **details))
+
+    def tool_call(self, name: str, arguments: Any, result: Any = None, **details: Any) -> None:
+        """`details` are the other fields of `ToolEvent`: error, duration_ms and seat."""
+        self.record(ToolEvent(name=name, arguments=arguments, result=result, **details))
+
+    def call_tool(self, tool: Callable[..., T], /, **arguments: Any) -> T:
+        """Call a function and record its arguments, its duration, and its result or error."""
+        name, start = getattr(tool, "__name__", repr(tool)), time.perf_counter()
+        before = decode_value(encode_value(arguments), dict, "the arguments")
+        try:
+            result = tool(**arguments)
+        except Exception as error:
+            self.tool_call(name, before, error=describe_error(error), duration_ms=milliseconds_since(start))
+            raise
+        self.tool_call(name, before, result, duration_ms=milliseconds_since(start))
+        return result
+
+    def retry(self, reason: str = "", *, wait_ms: float | None = None) -> None:
+        self.record(RetryEvent(reason=reason, wait_ms=wait_ms))
+
+    def repair(self, before: Any, after: Any, reason: str = "") -> None:
+        self.record(RepairEvent(before=before, after=after, reason=reason))
+
+    def fallback(self, to: str, reason: str = "") -> None:
+        self.record(FallbackEvent(to=to, reason=reason))
+
+    def human_help(self, who: str, kind: HelpKind, minutes: Number | None = None, note: str = "") -> None:
+        spent = None if minutes is None else decimal_text(minutes, "the minutes of help")
+        if spent and spent.startswith("-"):
+            raise BadInput(f"the minutes of help cannot be negative: {spent}")
+        self.record(HelpEvent(who=who, kind=kind, minutes=spent, note=note))
+
+    def cost(self, amount: Number | None, kind: CostKind = "api", basis: CostBasis = "manual", **details: str) -> None:
+        """A cost outside any recorded call, with an optional `seat` and `note`. None means that it is unknown."""
+        seat = details.pop("seat", "")
+        self.record(SpendEvent(cost=Cost.of(amount, kind, basis, seat), tokens=None, **details))
+
+    def tokens(self, tokens: Tokens) -> None:
+        """Tokens outside any recorded call."""
+        self.record(SpendEvent(tokens=tokens))
+
+    def tripwire(self, name: str, detail: str = "") -> None:
+        """Fail this attempt outright, whatever any judge says."""
+        self.record(TripwireEvent(name=name, detail=detail))
+
+    def note(self, name: str, data: Any = None) -> None:
+        self.record(NoteEvent(name=name, data=data))
+
+    def fail(self, error: BaseException | str, kind: Literal["error", "timeout", "refused"] | None = None) -> None:
+        timed_out = any("Timeout" in ancestor.__name__ for ancestor in type(error).__mro__)
+        message = error if isinstance(error, str) else describe_error(error)
+        self.failure = msgspec.convert(
+            {"kind": kind or ("timeout" if timed_out else "error"), "message": message}, Failure
+        )
+
+    def verdict(
+        self,
+        judge: JudgeIdentity,
+        mark: Verdict | bool | Number | None,
+        *,
+        criterion: str = "",
+        reason: str = "",
+        tripwires: Iterable[str] = (),
+        seat: str = "",
+    ) -> None:
+        """True passes, False fails, a number is a value and None is withheld. A `Verdict` is taken as it is."""
+        self._require_open()
+        if not isinstance(mark, Verdict):
+            names = (tripwires,) if isinstance(tripwires, str) else tuple(tripwires)
+            mark = Verdict.of(mark, criterion=criterion, reason=reason, tripwires=names)
+        self.verdicts.append((judge, mark, seat))
+
+    def _require_open(self) -> None:
+        if self._entered is None:
+            raise BadInput("an attempt records only inside its `with` block")
+
+
+def describe_error(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+def milliseconds_since(start: float) -> float:
+    return round((time.perf_counter() - start) * 1000, 3)

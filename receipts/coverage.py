@@ -1,0 +1,100 @@
+"""Do a chunk's rows fit the plan? Every planned cell has exactly one row, in order, and nothing else has any."""
+
+from itertools import pairwise, product, zip_longest
+from operator import attrgetter, lt
+
+from evalreceipts.receipts.chunks import Rows
+from evalreceipts.receipts.decimals import parse_decimal
+from evalreceipts.receipts.errors import Tampered
+from evalreceipts.receipts.plan import Plan
+from evalreceipts.receipts.rows import Subject, VerdictRow, describe, item_order, verdict_order
+from evalreceipts.receipts.scoring import is_score
+
+_CELL = attrgetter("item", "arm", "repeat")
+_SHAPE = attrgetter(
+    "judge", "round", "criterion", "variant", "trial", "subjects", "outcome", "cause", "preferred", "value"
+)
+
+
+def check_coverage(plan: Plan, rows: Rows) -> None:
+    ids = [item.id for item in rows.items]
+    check_item_order(ids)
+    if not all(item.body for item in rows.items) or any(item.tags == {} for item in rows.items):
+        raise Tampered("items: a row has no body digest, or an empty set of tags")
+    _check_attempts(plan, ids, rows)
+    check_verdict_order(rows.verdicts)
+    if strays := {row.item for row in rows.verdicts}.difference(ids):
+        raise Tampered(f"verdicts: item {min(strays)!r} is not among this chunk's items")
+    # Most verdicts differ only in their item, so one of each shape is enough to examine.
+    for row in dict(zip(map(_SHAPE, rows.verdicts), rows.verdicts, strict=True)).values():
+        if fault := verdict_fault(plan, row):
+            raise Tampered(f"verdicts: the verdict on {describe(row)} {fault}")
+
+
+def check_item_order(ids: list[str]) -> None:
+    keys = list(zip(map(len, ids), ids, strict=True))
+    if not all(map(lt, keys, keys[1:])):
+        stray = next(later for earlier, later in pairwise(ids) if item_order(earlier) >= item_order(later))
+        raise Tampered(f"items: item {stray!r} is repeated or out of order")
+
+
+def check_verdict_order(verdicts: list[VerdictRow]) -> None:
+    keys = list(map(verdict_order, verdicts))
+    if not all(map(lt, keys, keys[1:])):
+        stray = next(later for earlier, later in pairwise(verdicts) if verdict_order(earlier) >= verdict_order(later))
+        raise Tampered(f"verdicts: a verdict on {describe(stray)} is repeated or out of order")
+
+
+def _check_attempts(plan: Plan, ids: list[str], rows: Rows) -> None:
+    planned = product(ids, (arm.name for arm in plan.arms), plan.repeats)
+    for cell, found in zip_longest(planned, map(_CELL, rows.attempts)):
+        if cell != found:
+            item, arm, repeat = cell or found
+            fault = "is missing or out of place" if cell else "is not in the plan"
+            raise Tampered(f"attempts: the row for item {item!r} (arm {arm!r}, repeat {repeat}) {fault}")
+    for row in rows.attempts:
+        if (row.status == "not_run") == bool(row.body):
+            raise Tampered(f"attempts: {describe(row)} must have a body if, and only if, it ran")
+
+
+def verdict_fault(plan: Plan, row: VerdictRow) -> str | None:
+    try:
+        judge = plan.judge(row.judge, row.round)
+    except KeyError:
+        return "names a judge that is not in the plan"
+    if not row.subjects or not all(subject.receipt or _is_planned(plan, subject) for subject in row.subjects):
+        return "names an attempt or seat that is not in the plan"
+    if fault := outcome_fault(row):
+        return fault
+    if not is_score(row):
+        return None
+    wanted = (row.criterion, row.subjects[0].seat)
+    measure = next((measure for measure in judge.measures if (measure.criterion, measure.seat) == wanted), None)
+    if measure is None:
+        # A judge that marks only criteria withholds them all at once.
+        if row.outcome == "withheld" and not row.criterion:
+            return None
+        return f"marks the criterion {row.criterion!r}, which is not in the plan"
+    if row.value is not None and measure.scale:
+        low, high = map(parse_decimal, measure.scale)
+        if not low <= parse_decimal(row.value) <= high:
+            return f"has the value {row.value}, outside its judge's scale of {low} to {high}"
+    return None
+
+
+def outcome_fault(row: VerdictRow) -> str | None:
+    carried = {"value": row.value, "preferred": row.preferred, "withheld": row.cause}
+    if any((row.outcome == outcome) != (field is not None) for outcome, field in carried.items()):
+        return f"carries fields that do not go with the outcome {row.outcome!r}"
+    if row.outcome in ("preferred", "tie") and len(row.subjects) < 2:
+        return "compares fewer than two attempts"
+    if row.preferred is not None and row.preferred >= len(row.subjects):
+        return "prefers an attempt that it was not shown"
+    if row.value is not None:
+        parse_decimal(row.value)
+    return None
+
+
+def _is_planned(plan: Plan, subject: Subject) -> bool:
+    place = plan.cells.get((subject.arm, subject.repeat))
+    return place is not None and (not subject.seat or subject.seat in plan.arms[place // len(plan.repeats)].seats)

@@ -1,0 +1,89 @@
+"""What a row says of its body. Writing and replaying both call this, so a row cannot drift from its evidence."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, TypedDict
+
+import msgspec
+
+from evalreceipts.receipts.bodies import (
+    AttemptBody,
+    Event,
+    FallbackEvent,
+    HelpEvent,
+    ModelEvent,
+    RepairEvent,
+    RetryEvent,
+    SpendEvent,
+    TripwireEvent,
+)
+from evalreceipts.receipts.rows import AttemptRow, Cost, Help, Status, Tokens
+
+TRUNCATING_REASONS = frozenset({"length", "max_tokens", "max_output_tokens", "model_length"})
+
+
+class Usage(TypedDict):
+    costs: tuple[Cost, ...]
+    retries: int
+    tokens: Tokens | None
+    tokens_partial: bool
+
+
+def attempt_row(item: str, arm: str, repeat: int, body: AttemptBody, digest: str) -> AttemptRow:
+    events = body.events
+    calls = [event for event in events if isinstance(event, ModelEvent)]
+    return AttemptRow(
+        item=item,
+        arm=arm,
+        repeat=repeat,
+        body=digest,
+        status=_status(body, calls),
+        cached=any(call.cached for call in calls),
+        truncated=any(call.finish_reason in TRUNCATING_REASONS for call in calls),
+        fallback=any(isinstance(event, FallbackEvent) for event in events),
+        repairs=sum(isinstance(event, RepairEvent) for event in events),
+        help=tuple(Help(event.kind, event.minutes) for event in events if isinstance(event, HelpEvent)),
+        tripwires=tripwire_names(event.name for event in events if isinstance(event, TripwireEvent)),
+        **usage(events),
+    )
+
+
+def usage(events: list[Event], *, judging: bool = False) -> Usage:
+    """Tokens, cost lines and retries. A call with no price adds an unknown line, unless it failed or was cached."""
+    costs: list[Cost] = []
+    tokens: Tokens | None = None
+    retries, uncounted = 0, False
+    for event in events:
+        retries += isinstance(event, RetryEvent)
+        if not isinstance(event, ModelEvent | SpendEvent):
+            continue
+        if event.tokens is not None:
+            tokens = event.tokens if tokens is None else tokens + event.tokens
+        if event.cost is not None:
+            costs.append(event.cost)
+        if isinstance(event, ModelEvent) and not event.error and not event.cached:
+            uncounted |= event.tokens is None
+            if event.cost is None:
+                costs.append(Cost.of(None, seat=event.seat))
+    if judging:
+        costs = [
+            cost if cost.kind == "human_review" else msgspec.structs.replace(cost, kind="judging") for cost in costs
+        ]
+    return {"costs": tuple(costs), "retries": retries, "tokens": tokens, "tokens_partial": uncounted}
+
+
+def tripwire_names(names: Iterable[str]) -> tuple[str, ...]:
+    """Rows hold no free text, so "Fabricated source" is stored as `fabricated_source`."""
+    return tuple(sorted({re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")[:64] or "tripwire" for name in names}))
+
+
+def _status(body: AttemptBody, calls: list[ModelEvent]) -> Status:
+    if body.failure is not None:
+        return body.failure.kind
+    if calls and calls[-1].refused:
+        return "refused"
+    return "empty" if _is_blank(body.output) else "ok"
+
+
+def _is_blank(output: Any) -> bool:
+    return output is None or (isinstance(output, str) and (not output or output.isspace()))

@@ -1,0 +1,171 @@
+"""A receipt from a table of results: one row for each attempt."""
+
+from collections import Counter
+from pathlib import Path
+
+from blake3 import blake3
+
+from evalreceipts.receipts.bodies import AttemptBody, Event, SpendEvent
+from evalreceipts.receipts.draft import Draft, Duplicate
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.files import PathLike
+from evalreceipts.receipts.home import signing_key
+from evalreceipts.receipts.importers.cells import TagColumns, content_in, count_in, mark_in, name_in, number_in
+from evalreceipts.receipts.importers.options import ImportOptions
+from evalreceipts.receipts.items import Item
+from evalreceipts.receipts.keys import SigningKey
+from evalreceipts.receipts.manifest import Manifest, Task, provenance_of, require_recordable
+from evalreceipts.receipts.plan import Arm, Plan
+from evalreceipts.receipts.rows import Cost, Subject, Tokens
+from evalreceipts.receipts.tables import Row, Table, cell_text
+from evalreceipts.receipts.values import encode_value
+from evalreceipts.receipts.verdicts import JudgeIdentity, Verdict
+from evalreceipts.receipts.work import INLINE, Work
+from evalreceipts.receipts.writer import Written
+
+REQUIRED = ("input", "output")
+OPTIONAL = ("id", "target", "score", "model", "repeat", "cost", "tokens")
+UNKNOWN = "unknown"
+# A grid this much larger than its rows comes from a wrong column, and would take far longer to write than to read.
+_EMPTIEST_GRID, _SMALL_GRID = 20, 100_000
+
+
+def import_table(
+    source: PathLike,
+    output: PathLike,
+    options: ImportOptions | None = None,
+    *,
+    key: SigningKey | PathLike | None = None,
+    work: Work = INLINE,
+) -> Written:
+    """The file's name and format are not recorded, so the same rows, options and key give the same ID."""
+    options = options or ImportOptions()
+    require_recordable(_manifest(options, {options.model}, {1}))
+    table = Table(Path(source), required=REQUIRED, optional=OPTIONAL, options=options.table)
+    with Draft(Path(output), signing_key(key), sealed_set=options.sealed_set) as draft:
+        reader = _Reader(table, draft, options, _ScoreColumn.find(table, work))
+        for row in table:
+            reader.add(row)
+            if reader.rows % 512 == 0:
+                work.report("Reading", table.progress)
+        reader.require_sound()
+        manifest = _manifest(options, reader.models, reader.repeats)
+        return draft.finish(manifest, parents=[("contract", options.contract)] if options.contract else [], work=work)
+
+
+def _manifest(options: ImportOptions, models: set[str | None], repeats: set[int]) -> Manifest:
+    arms = tuple(sorted((Arm(model or UNKNOWN, model) for model in models), key=lambda arm: arm.name))
+    return Manifest(
+        kind="run",
+        provenance=provenance_of(arms, options.provenance or ("unknown" if None in models else "real")),
+        capture="imported",
+        task=Task(options.task_name or UNKNOWN, options.task_version),
+        label=options.label,
+        currency=options.currency,
+        plan=Plan(arms=arms, repeats=tuple(sorted(repeats))),
+    )
+
+
+class _ScoreColumn:
+    """The table does not say who judged, so the judge is unknown. Only a column of 0s and 1s means fail and pass."""
+
+    def __init__(self, table: Table, *, pass_fail: bool) -> None:
+        name = table.column("score")
+        self.judge = JudgeIdentity(name, {"column": name}, basis="unknown", kind="unknown")
+        self._table, self._pass_fail = table, pass_fail
+
+    @classmethod
+    def find(cls, table: Table, work: Work) -> "_ScoreColumn | None":
+        marked = False
+        for number, row in enumerate(table):
+            mark = mark_in(table, row, "score")
+            if mark not in (None, 0, 1):
+                return cls(table, pass_fail=False)
+            marked |= mark is not None
+            if number % 2048 == 0:
+                work.report("Surveying", table.progress)
+        return cls(table, pass_fail=True) if marked else None
+
+    def verdict(self, row: Row) -> Verdict:
+        mark = mark_in(self._table, row, "score")
+        if mark is None:
+            return Verdict("withheld", cause="not_marked")
+        return Verdict("pass" if mark else "fail") if self._pass_fail else Verdict.of(mark)
+
+
+class _Reader:
+    def __init__(self, table: Table, draft: Draft, options: ImportOptions, scores: _ScoreColumn | None) -> None:
+        self._table, self._draft, self._model, self._scores = table, draft, options.model, scores
+        self._tags = TagColumns(options.tags)
+        self._numbering = _Numbering()
+        self._has_ids: bool | None = None
+        self.models: set[str | None] = set()
+        self.repeats: set[int] = set()
+        self.rows = self._items = 0
+
+    def add(self, row: Row) -> None:
+        table = self._table
+        id, model = name_in(table, row, "id"), name_in(table, row, "model") or self._model
+        repeat, tokens = count_in(table, row, "repeat"), count_in(table, row, "tokens")
+        cost, verdict = number_in(table, row, "cost"), self._scores and self._scores.verdict(row)
+        arm, repeat = model or UNKNOWN, 1 if repeat is None else repeat
+        input, target = content_in(row, "input"), content_in(row, "target")
+        try:
+            self._require_like_the_others(id, model)
+            id = id or self._numbering.id_of(row, input, target, arm, repeat)
+            self._items += self._draft.add_item(Item(id, input, target, tags=self._tags.read(row)))
+            events: list[Event] = []
+            if cost is not None or tokens is not None:
+                counted = None if tokens is None else Tokens(unsplit=tokens)
+                events.append(SpendEvent(cost=Cost.of(cost), tokens=counted))
+            output = cell_text(row.fields.get("output"))
+            body = AttemptBody(output="" if output is None else output, events=events, metadata=row.extra)
+            self._draft.add_attempt(id, arm, repeat, body)
+            if self._scores and verdict:
+                self._draft.add_verdict(id, (Subject(arm=arm, repeat=repeat),), self._scores.judge, verdict)
+        except Duplicate as error:
+            hint = "Rows share an ID only if they have the same input and target, and differ in model or repeat"
+            raise BadInput(f"{table.where(row)}: duplicate ID: {error}. {hint}") from None
+        except BadInput as error:
+            raise BadInput(f"{table.where(row)}: {error}") from None
+        self.models.add(model)
+        self.repeats.add(repeat)
+        self.rows += 1
+
+    def _require_like_the_others(self, id: str | None, model: str | None) -> None:
+        if self._has_ids is None:
+            self._has_ids = id is not None
+        if self._has_ids != (id is not None):
+            raise BadInput(f"this row has {'an' if id else 'no'} ID, unlike those before it; give all one, or none")
+        if self.models and (None in self.models) != (model is None):
+            raise BadInput("some rows name a model and others do not; --model fills the blank ones")
+
+    def require_sound(self) -> None:
+        if not self.rows:
+            raise BadInput(f"{self._table.path} has no attempts: it is empty, or has only a header")
+        self._tags.require_found(self._table)
+        if self._items * len(self.models) * len(self.repeats) > max(_SMALL_GRID, _EMPTIEST_GRID * self.rows):
+            raise BadInput(
+                f"{self._table.path}: {self._items:,} items x {len(self.models):,} models x {len(self.repeats):,} "
+                f"repeats is far more than its {self.rows:,} rows; check the id, model and repeat columns"
+            )
+
+
+class _Numbering:
+    """IDs for a table without any: 1, 2, 3… Rows of different models or repeats share the ID of their question."""
+
+    def __init__(self) -> None:
+        self._last = 0
+        self._asked: Counter[bytes] = Counter()
+        self._ids: dict[tuple[bytes, int], int] = {}
+
+    def id_of(self, row: Row, input: object, target: object, arm: str, repeat: int) -> str:
+        number = self._last + 1
+        if "model" in row.fields or "repeat" in row.fields:
+            question = blake3(encode_value([input, target], sort_keys=True)).digest(16)
+            # A set may hold one question twice, and then those are two items.
+            turn = blake3(question + encode_value([arm, repeat])).digest(16)
+            self._asked[turn] += 1
+            number = self._ids.setdefault((question, self._asked[turn]), number)
+        self._last = max(self._last, number)
+        return str(number)

@@ -1,0 +1,114 @@
+"""The plan: which cells a receipt must have a row for, and who judges them."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from functools import cached_property
+from typing import Literal
+
+import msgspec
+
+from evalreceipts.receipts import limits
+from evalreceipts.receipts.decimals import parse_decimal
+from evalreceipts.receipts.digests import Digest
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.rows import Count, Name
+
+JudgeKind = Literal["code", "model", "human", "panel", "blend", "unknown"]
+Basis = Literal["objective", "subjective", "unknown"]
+
+
+class Part(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A part of the manifest."""
+
+
+class Arm(Part, frozen=True):
+    """One contestant or condition. A match has `seats`, each with its model."""
+
+    name: Name
+    model: Name | None = None
+    seats: dict[Name, Name] = {}
+
+
+class Measure(Part, frozen=True, kw_only=True):
+    """One thing that a judge scores. `scale` is its worst and best value, where those are known."""
+
+    criterion: str = ""
+    seat: str = ""
+    scale: tuple[str, str] | None = None
+
+
+class JudgeEntry(Part, frozen=True, kw_only=True):
+    """A judge's sitting in one round. `digest` is that of its definition, which is stored as a blob."""
+
+    digest: Digest
+    name: Name
+    kind: JudgeKind
+    basis: Basis
+    round: Count = 0
+    model: Name | None = None
+    measures: tuple[Measure, ...] = ()
+    # How its cases were drawn, if it was given only some. Only those count as planned.
+    sample: str = ""
+    # A blend's parts, by score name.
+    weights: dict[Name, str] = {}
+
+    def score_name(self, criterion: str, seat: str = "") -> str:
+        return self.name + (f"/{criterion}" if criterion else "") + (f"@{seat}" if seat else "")
+
+
+class Plan(Part, frozen=True, kw_only=True, dict=True):
+    items: Count = 0
+    arms: tuple[Arm, ...] = ()
+    repeats: tuple[Count, ...] = (1,)
+    judges: tuple[JudgeEntry, ...] = ()
+    # "fail": an error or time-out gets the worst score. "judged": it gets its verdict, or stays unscored.
+    on_error: Literal["fail", "judged"] = "fail"
+    # How the items were drawn from a larger set, if they were.
+    sample: str = ""
+
+    @property
+    def attempts(self) -> int:
+        return self.items * len(self.arms) * len(self.repeats)
+
+    @cached_property
+    def cells(self) -> dict[tuple[str, int], int]:
+        """Each (arm, repeat), with its place among the attempts on one item."""
+        pairs = ((arm.name, repeat) for arm in self.arms for repeat in self.repeats)
+        return {pair: place for place, pair in enumerate(pairs)}
+
+    def judge(self, digest: str, round: int) -> JudgeEntry:
+        return self._sittings[digest, round]
+
+    @cached_property
+    def _sittings(self) -> dict[tuple[str, int], JudgeEntry]:
+        return {(judge.digest, judge.round): judge for judge in self.judges}
+
+    def in_force(self, round: int) -> list[JudgeEntry]:
+        """A round's own judges, and the latest objective ones: only another objective check supersedes those."""
+        objective = [judge for judge in self.judges if judge.basis == "objective" and judge.round <= round]
+        latest = max((judge.round for judge in objective), default=round)
+        carried = [judge for judge in objective if judge.round == latest != round]
+        return carried + [judge for judge in self.judges if judge.round == round]
+
+    def validate(self) -> None:
+        _require_distinct("arm", (arm.name for arm in self.arms))
+        _require_distinct("judge", ((judge.name, judge.round) for judge in self.judges))
+        if len(self._sittings) != len(self.judges):
+            raise BadInput("two judges in one round have the same content, so they are one judge")
+        if not self.repeats or list(self.repeats) != sorted(set(self.repeats)):
+            raise BadInput("the plan's repeats must be distinct and in rising order")
+        if len(self.arms) * len(self.repeats) > limits.ATTEMPTS_PER_ITEM:
+            raise BadInput(f"the plan has more than {limits.ATTEMPTS_PER_ITEM:,} attempts on each item")
+        if len(self.arms) * sum(len(judge.measures) + 1 for judge in self.judges) > limits.SCORES:
+            raise BadInput(f"the plan has more than {limits.SCORES:,} scores")
+        for judge in self.judges:
+            _require_distinct("criterion", ((measure.criterion, measure.seat) for measure in judge.measures))
+            for measure in judge.measures:
+                if measure.scale and parse_decimal(measure.scale[0]) >= parse_decimal(measure.scale[1]):
+                    raise BadInput(f"the scale of judge {judge.name!r} must rise from its worst value to its best")
+
+
+def _require_distinct(what: str, keys: Iterable[Hashable]) -> None:
+    for key, count in Counter(keys).items():
+        if count > 1:
+            raise BadInput(f"the plan names the {what} {key[0] if isinstance(key, tuple) else key!r} twice")

@@ -1,0 +1,100 @@
+"""What a manifest must satisfy, by itself and against its parents. Writer and verifier both apply it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from evalreceipts.receipts.coverage import check_item_order
+from evalreceipts.receipts.decimals import parse_decimal
+from evalreceipts.receipts.digests import short
+from evalreceipts.receipts.errors import BadInput, Tampered
+from evalreceipts.receipts.manifest import Kind, Manifest, Relation
+
+# A receipt of each of these kinds has exactly one parent of that relation, and no other kind has any.
+_DEFINING_RELATION: dict[Kind, Relation] = {
+    "rescore": "rescore",
+    "rerun": "rerun",
+    "reproduction": "reproduces",
+    "reveal": "reveals",
+    "appeal": "appeals",
+    "ruling": "decides",
+}
+_PARENT_KIND: dict[Relation, Kind] = {
+    "commitment": "commitment",
+    "reveals": "commitment",
+    "contract": "contract",
+    "amends": "contract",
+    "decides": "appeal",
+}
+
+
+class Ancestor(NamedTuple):
+    """A manifest with the bytes that a descendant must carry."""
+
+    manifest: Manifest
+    manifest_bytes: bytes
+    envelope_bytes: bytes
+
+
+def check_manifest(manifest: Manifest, known: Mapping[str, Manifest]) -> None:
+    """`known` must hold the manifest of each parent."""
+    _check_alone(manifest)
+    relations = [parent.relation for parent in manifest.parents]
+    for kind, relation in _DEFINING_RELATION.items():
+        if relations.count(relation) != (manifest.kind == kind):
+            raise Tampered(f"a {kind}, and nothing else, has exactly one parent with the relation {relation!r}")
+    if len(set(manifest.parents)) != len(relations) or max(map(relations.count, _PARENT_KIND)) > 1:
+        raise Tampered("a parent is named twice, or two parents have a relation that only one can have")
+    for link in manifest.parents:
+        parent = known.get(link.id)
+        if parent is None:
+            raise Tampered(f"the parent {short(link.id)} is missing")
+        if parent.provenance == "fixture" and manifest.provenance != "fixture":
+            raise Tampered(f"the parent {short(link.id)} is a fixture, but its descendant does not say so")
+        if _PARENT_KIND.get(link.relation, parent.kind) != parent.kind:
+            raise Tampered(f"the parent {short(link.id)} is a {parent.kind}, not a {_PARENT_KIND[link.relation]}")
+        if link.relation == "rescore":
+            _check_rescore(manifest, parent)
+
+
+def _check_alone(manifest: Manifest) -> None:
+    plan = manifest.plan
+    try:
+        plan.validate()
+        for cost in manifest.overheads:
+            if (cost.amount is None) != (cost.basis == "unknown") or parse_decimal(cost.amount or "0") < 0:
+                raise BadInput("an overhead has a negative amount, or one that does not go with its basis")
+        for text in [stated.value for stated in manifest.stated if stated.value is not None]:
+            parse_decimal(text)
+    except BadInput as error:
+        raise Tampered(str(error)) from None
+    check_item_order([chunk.first for chunk in manifest.chunks])
+    if plan.items != sum(chunk.items.count for chunk in manifest.chunks):
+        raise Tampered(f"the plan has {plan.items} items, which is not what the chunks hold")
+    if any(
+        not chunk.items.count or chunk.attempts.count != chunk.items.count * len(plan.cells)
+        for chunk in manifest.chunks
+    ):
+        raise Tampered("a chunk has no items, or not one attempt for each planned cell")
+    if manifest.kind in ("run", "rerun", "rescore") and not plan.attempts:
+        raise Tampered(f"a {manifest.kind} must have at least one attempt")
+    if (manifest.kind == "rescore") != (manifest.round > 0) or any(j.round > manifest.round for j in plan.judges):
+        raise Tampered("only a rescore has rounds, and no judge can sit in a round after the last")
+
+
+def _check_rescore(child: Manifest, parent: Manifest) -> None:
+    def evidence(manifest: Manifest) -> object:
+        plan = manifest.plan
+        return (
+            [(chunk.first, chunk.items, chunk.attempts) for chunk in manifest.chunks],
+            (plan.arms, plan.repeats, plan.on_error, plan.sample),
+            {name: digest for name, digest in manifest.components.items() if name not in ("judges", "contract")},
+            (manifest.task, manifest.capture, manifest.completion, manifest.currency, manifest.overheads),
+            (manifest.provenance if child.provenance != "fixture" else None, manifest.parent("commitment")),
+        )
+
+    if evidence(child) != evidence(parent):
+        raise Tampered("the rescore does not have its parent's items, outputs and conditions")
+    if not child.label.strip() or child.round != parent.round + 1:
+        raise Tampered("a rescore needs a label, and the round after its parent's")
+    if tuple(judge for judge in child.plan.judges if judge.round < child.round) != parent.plan.judges:
+        raise Tampered("the rescore does not keep its parent's judges")

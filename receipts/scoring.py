@@ -1,0 +1,114 @@
+"""From a chunk's rows to each attempt's score. Summaries, exports and comparisons all read scores from here."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import NamedTuple
+
+from evalreceipts.receipts.chunks import Rows
+from evalreceipts.receipts.decimals import parse_decimal
+from evalreceipts.receipts.plan import JudgeEntry, Measure, Plan
+from evalreceipts.receipts.rows import FAILURES, VerdictRow
+
+# None is unscored: withheld, not judged or not run.
+Value = int | Decimal | None
+PASS_FAIL = ("0", "1")
+
+
+class ScoreKey(NamedTuple):
+    round: int
+    judge: str
+    criterion: str
+    seat: str
+
+
+def is_score(row: VerdictRow) -> bool:
+    """Comparisons, variants and repeated trials are evidence about a judge; they enter no score."""
+    return len(row.subjects) == 1 and not row.subjects[0].receipt and not row.variant and row.trial == 1
+
+
+class Column:
+    """One score for each attempt of a chunk, in the attempts' order."""
+
+    def __init__(self, judge: JudgeEntry, measure: Measure, size: int) -> None:
+        self.judge = judge
+        self.measure = measure
+        self.key = ScoreKey(judge.round, judge.digest, measure.criterion, measure.seat)
+        self.values: list[Value] = [None] * size
+        # Which attempts a judge of a sample was given; None where it was given all.
+        self.sampled: set[int] | None = set() if judge.sample else None
+        self.worst, self.best = (_small(parse_decimal(end)) for end in measure.scale or PASS_FAIL)
+
+
+class Scoresheet:
+    """The rows must already fit the plan: see `coverage`."""
+
+    def __init__(self, plan: Plan, rows: Rows) -> None:
+        self.plan = plan
+        self.size = len(rows.attempts)
+        columns = (Column(judge, measure, self.size) for judge in plan.judges for measure in judge.measures)
+        self.columns = {column.key: column for column in columns}
+        self._tripped_by: defaultdict[tuple[str, int], set[int]] = defaultdict(set)
+        self._self_tripped = {place for place, row in enumerate(rows.attempts) if row.tripwires}
+        failures = FAILURES if plan.on_error == "fail" else ()
+        self.errored = {place for place, row in enumerate(rows.attempts) if row.status in failures}
+        self._enter_verdicts(rows)
+        for column in self.columns.values():
+            for place in self.errored | self.tripped(column.judge.round):
+                if column.sampled is None or place in column.sampled:
+                    column.values[place] = column.worst
+
+    def _enter_verdicts(self, rows: Rows) -> None:
+        cells = self.plan.cells
+        starts = {item.id: index * len(cells) for index, item in enumerate(rows.items)}
+        columns: dict[tuple[int, str, str, str], Column] = dict(self.columns.items())
+        for row in filter(is_score, rows.verdicts):
+            subject = row.subjects[0]
+            place = starts[row.item] + cells[subject.arm, subject.repeat]
+            if row.tripwires:
+                self._tripped_by[row.judge, row.round].add(place)
+            column = columns.get((row.round, row.judge, row.criterion, subject.seat))
+            if column is None:
+                continue
+            if row.outcome == "pass":
+                column.values[place] = column.best
+            elif row.outcome == "fail":
+                column.values[place] = column.worst
+            elif row.value is not None:
+                column.values[place] = _small(parse_decimal(row.value))
+            if column.sampled is not None:
+                column.sampled.add(place)
+
+    def tripped(self, round: int) -> set[int]:
+        if not self._tripped_by:
+            return self._self_tripped
+        judges = self.plan.in_force(round)
+        return self._self_tripped.union(*(self._tripped_by.get((judge.digest, judge.round), ()) for judge in judges))
+
+    def overall(self, round: int) -> list[str]:
+        """Each attempt's outcome under all judges in force. One fail decides, so no opinion outvotes a check."""
+        deciding = [column.values for column in self._deciding_columns(round)]
+        marks = list(zip(*deciding, strict=True)) if deciding else [(None,)] * self.size
+        meaning = {
+            mark: "failed" if 0 in mark else "passed" if set(mark) == {1} else "undecided" for mark in set(marks)
+        }
+        outcomes = list(map(meaning.__getitem__, marks))
+        for outcome, places in (("failed", self.errored), ("tripped", self.tripped(round))):
+            for place in places:
+                outcomes[place] = outcome
+        return outcomes
+
+    def _deciding_columns(self, round: int) -> Iterator[Column]:
+        for judge in self.plan.in_force(round):
+            if judge.sample or judge.kind == "blend":
+                continue
+            measures = [measure for measure in judge.measures if not measure.seat]
+            for measure in [measure for measure in measures if not measure.criterion] or measures:
+                if measure.scale == PASS_FAIL:
+                    yield self.columns[ScoreKey(judge.round, judge.digest, measure.criterion, "")]
+
+
+def _small(number: Decimal) -> int | Decimal:
+    """Whole numbers hash and add many times faster as `int`."""
+    whole = int(number)
+    return whole if whole == number else number

@@ -1,0 +1,165 @@
+"""One stored chunk. Every read checks what it reads, so a file swapped after `verify` still cannot lie."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+from blake3 import blake3
+
+from evalreceipts.receipts import limits
+from evalreceipts.receipts.archive import Member
+from evalreceipts.receipts.bodies import AttemptBody, ItemBody, VerdictBody
+from evalreceipts.receipts.chunks import (
+    DECODERS,
+    LOCATOR_MODULUS,
+    NO_BODY,
+    PackedStream,
+    Rows,
+    blocks,
+    decode_rows,
+    decompress,
+    locator,
+    locator_weight,
+)
+from evalreceipts.receipts.digests import PREFIX, digest_of
+from evalreceipts.receipts.errors import BadInput, ReceiptError, Tampered
+from evalreceipts.receipts.items import Item, item_from
+from evalreceipts.receipts.manifest import ChunkEntry, RowsEntry
+from evalreceipts.receipts.rows import STREAMS, AttemptRow, ItemRow, Row, Stream, VerdictRow, describe, item_of
+from evalreceipts.receipts.values import decode_value
+
+
+class Chunk(NamedTuple):
+    """Small enough to send to a worker. A body is None where it is redacted or never existed."""
+
+    entry: ChunkEntry
+    # For each stream, its rows and its bodies.
+    members: dict[Stream, tuple[Member, Member]]
+
+    def rows(self) -> Rows:
+        return Rows(*(decode_rows(stream, self.row_bytes(stream)) for stream in STREAMS))
+
+    def row_bytes(self, stream: Stream) -> bytes:
+        data = self._unchecked_rows(stream)
+        if digest_of(data) != self._entry(stream).digest:
+            raise Tampered(f"{stream}: {self._difference(stream, data)} ({self.members[stream][0].name})")
+        if data.count(b"\n") != self._entry(stream).count:
+            raise Tampered(f"{stream}: {self.members[stream][0].name} does not have as many rows as the manifest says")
+        return data
+
+    def items(self, rows: Sequence[ItemRow]) -> list[Item | None]:
+        bodies = self._decoded("items", rows, ItemBody)
+        return [body and item_from(row, body) for row, body in zip(rows, bodies, strict=True)]
+
+    def attempt_bodies(self, rows: Sequence[AttemptRow]) -> list[AttemptBody | None]:
+        return self._decoded("attempts", rows, AttemptBody)
+
+    def verdict_bodies(self, rows: Sequence[VerdictRow]) -> list[VerdictBody | None]:
+        return self._decoded("verdicts", rows, VerdictBody)
+
+    def body_lines(self, stream: Stream, rows: Sequence[Row]) -> Iterator[bytes | None]:
+        """`rows` must be all of the stream's rows in this chunk."""
+        return (None if line is None else bytes(line) for line in self._bodies(stream, rows, keep=True))
+
+    def count_bodies(self, stream: Stream, rows: Sequence[Row]) -> int:
+        """Check the bodies without holding any of them whole, and count those that are present."""
+        return sum(line is not None for line in self._bodies(stream, rows, keep=False))
+
+    def packed(self, stream: Stream) -> PackedStream:
+        """The stream as it is stored, for a descendant to carry over."""
+        rows, bodies = self.members[stream]
+        return PackedStream(self._entry(stream), rows.read(limits.ROWS_BYTES), bodies.read(limits.BODIES_BYTES))
+
+    def _entry(self, stream: Stream) -> RowsEntry:
+        entry: RowsEntry = getattr(self.entry, stream)
+        return entry
+
+    def _unchecked_rows(self, stream: Stream) -> bytes:
+        member = self.members[stream][0]
+        return decompress(member.read(limits.ROWS_BYTES), limits.ROWS_BYTES, member.name)
+
+    def _decoded(self, stream: Stream, rows: Sequence[Row], shape: type[Any]) -> list[Any]:
+        bodies = []
+        for row, line in zip(rows, self.body_lines(stream, rows), strict=True):
+            try:
+                bodies.append(line and decode_value(line, shape, "its body"))
+            except BadInput as error:
+                raise BadInput(f"{stream}: {describe(row)}: {error}") from None
+        return bodies
+
+    def _bodies(self, stream: Stream, rows: Sequence[Row], *, keep: bool) -> Iterator[bytes | memoryview | None]:
+        member = self.members[stream][1]
+        pieces = blocks(member.read(limits.BODIES_BYTES), limits.BODIES_BYTES, member.name)
+        block, view, start = b"", memoryview(b""), 0
+        for row in rows:
+            end = block.find(b"\n", start)
+            line: bytes | memoryview
+            if end >= 0:
+                line = view[start:end]
+                found = None if end - start == len(NO_BODY) and line == NO_BODY else blake3(line).hexdigest()
+            else:
+                line, found, block, end = _straddling_line(block[start:], pieces, keep, f"{stream}: {describe(row)}")
+                view = memoryview(block)
+            start = end + 1
+            if found is None:
+                yield None
+            elif PREFIX + found == row.body:
+                yield line
+            else:
+                raise Tampered(f"{stream}: the body of {describe(row)} is not the one that was signed ({member.name})")
+        if start < len(block) or next(pieces, None) is not None:
+            raise Tampered(f"{stream}: {member.name} has more bodies than rows")
+
+    def _difference(self, stream: Stream, data: bytes) -> str:
+        """Name the item whose rows differ. That is a hint for a person: the digest has already decided."""
+        entry = self._entry(stream)
+        lines = _readable_lines(stream, data)
+        plain, weighted = (now - signed for now, signed in zip(locator(lines), entry.locator, strict=True))
+        if not plain and not weighted and len(lines) == data.count(b"\n") == entry.count:
+            ids = [item for item, _ in lines]
+            moved = [
+                item for item, due in zip(ids, sorted(ids, key=lambda id: (len(id), id)), strict=True) if item != due
+            ]
+            return f"the rows are reordered, from item {moved[0]!r} on" if moved else "the rows are reordered"
+        suspects = {item for item, _ in lines}
+        for other in STREAMS:
+            try:
+                suspects.update(item for item, _ in _readable_lines(other, self._unchecked_rows(other)))
+            except ReceiptError:
+                continue
+        verb = {-1: "dropped", 0: "changed", 1: "added"}[max(-1, min(1, data.count(b"\n") - entry.count))]
+        for item in sorted(suspects) if plain else ():
+            if (plain * locator_weight(item) - weighted) % LOCATOR_MODULUS == 0:
+                return f"a row of item {item!r} was {verb}"
+        return f"rows were {verb} among the {self.entry.items.count:,} items from {self.entry.first!r} on"
+
+
+def _straddling_line(
+    head: bytes, pieces: Iterator[bytes], keep: bool, what: str
+) -> tuple[bytes, str | None, bytes, int]:
+    """Finish a line that runs past its block. Returns it (if kept), its hash, and the block and place where it ends."""
+    hasher, parts, size = blake3(head), [head], len(head)
+    for block in pieces:
+        end = block.find(b"\n")
+        part = block if end < 0 else block[:end]
+        size += len(part)
+        if size > limits.BODY_BYTES:
+            raise BadInput(f"{what} has a body past the limit of {limits.BODY_BYTES // limits.MIB} MiB")
+        hasher.update(part)
+        if keep or size <= len(NO_BODY):
+            parts.append(part)
+        if end >= 0:
+            line = b"".join(parts)
+            return line, None if size == len(NO_BODY) and line == NO_BODY else hasher.hexdigest(), block, end
+    raise Tampered(f"{what} has no line among the bodies")
+
+
+def _readable_lines(stream: Stream, data: bytes) -> list[tuple[str, bytes]]:
+    lines = []
+    # Enough for any real chunk, and few enough that a flood of empty lines is refused quickly.
+    for line in data.split(b"\n", 500_000)[:-1]:
+        try:
+            lines.append((item_of(DECODERS[stream].decode(line)), line))
+        except (msgspec.DecodeError, UnicodeError):
+            continue
+    return lines

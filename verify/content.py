@@ -1,0 +1,128 @@
+"""Steps 5 to 8 of docs/format.md: rows, bodies, the plan and the summary, one chunk at a time."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import msgspec
+from blake3 import blake3
+
+from evalreceipts.receipts.chunks import Rows, decode_rows, encode_rows
+from evalreceipts.receipts.coverage import check_coverage
+from evalreceipts.receipts.digests import PREFIX, digest_of
+from evalreceipts.receipts.errors import BadInput, Tampered
+from evalreceipts.receipts.manifest import Manifest
+from evalreceipts.receipts.plan import Plan
+from evalreceipts.receipts.rows import STREAMS, item_order
+from evalreceipts.receipts.summary import Tally, tally_chunk
+from evalreceipts.receipts.totals import Summary
+from evalreceipts.receipts.work import Work
+from evalreceipts.verify.chunk import Chunk
+
+
+class ChunkTask(NamedTuple):
+    chunk: Chunk
+    next_first: str | None
+    # For each earlier round, the digest of this chunk's verdicts in the ancestor that ended with that round.
+    earlier_verdicts: dict[int, str]
+    parents: frozenset[str]
+
+
+class ChunkFindings(NamedTuple):
+    # For each check that failed, why.
+    faults: dict[str, str]
+    item_rows: bytes = b""
+    tally: Tally | None = None
+    bodies: dict[tuple[str, bool], int] = {}
+
+
+class Findings:
+    def __init__(self) -> None:
+        self.faults: dict[str, list[str]] = {}
+        # By stream, and by whether the body is present.
+        self.bodies: Counter[tuple[str, bool]] = Counter()
+        self.tally = Tally()
+        self.items_digest = ""
+
+
+def chunk_tasks(chunks: Sequence[Chunk], manifest: Manifest, rescored: Sequence[Manifest]) -> Iterator[ChunkTask]:
+    parents = frozenset(parent.id for earlier in (manifest, *rescored) for parent in earlier.parents)
+    for index, chunk in enumerate(chunks):
+        next_first = chunks[index + 1].entry.first if index + 1 < len(chunks) else None
+        earlier = {ancestor.round: ancestor.chunks[index].verdicts.digest for ancestor in rescored}
+        yield ChunkTask(chunk, next_first, earlier, parents)
+
+
+def examine(plan: Plan, tasks: Sequence[ChunkTask], work: Work) -> Findings:
+    findings, items = Findings(), blake3()
+    for found in work.map(partial(_examine_chunk, plan), tasks, "Verifying", len(tasks)):
+        for check, fault in found.faults.items():
+            findings.faults.setdefault(check, []).append(fault)
+        items.update(found.item_rows)
+        findings.bodies.update(found.bodies)
+        if found.tally is not None:
+            findings.tally.merge(found.tally)
+    findings.items_digest = PREFIX + items.hexdigest()
+    return findings
+
+
+def _examine_chunk(plan: Plan, task: ChunkTask) -> ChunkFindings:
+    chunk, faults = task.chunk, {}
+    try:
+        # Step 5: the digest is checked on the stored bytes, before they are parsed.
+        data = [chunk.row_bytes(stream) for stream in STREAMS]
+        rows = Rows(*map(decode_rows, STREAMS, data))
+    except Tampered as error:
+        return ChunkFindings({"rows": str(error)})
+    bodies: dict[tuple[str, bool], int] = {}
+    try:
+        # Step 6: a body is either the one that its row binds, or redacted.
+        for stream in STREAMS:
+            stream_rows = getattr(rows, stream)
+            present = bodies[stream, True] = chunk.count_bodies(stream, stream_rows)
+            if present < len(stream_rows):
+                bodies[stream, False] = len([row for row in stream_rows if row.body]) - present
+    except Tampered as error:
+        faults["bodies"] = str(error)
+    try:
+        # Step 7: a dropped failure or a doubled success would misstate every mean.
+        _check_place(task, rows)
+        check_coverage(plan, rows)
+        tally = tally_chunk(plan, rows)
+    except (Tampered, BadInput) as error:
+        return ChunkFindings(faults | {"plan": str(error)}, data[0], None, bodies)
+    for round, digest in task.earlier_verdicts.items():
+        if digest_of(encode_rows([row for row in rows.verdicts if row.round <= round])) != digest:
+            faults["lineage"] = (
+                f"verdicts of round {round} differ from the parent's, from item {chunk.entry.first!r} on"
+            )
+    return ChunkFindings(faults, data[0], tally, bodies)
+
+
+def _check_place(task: ChunkTask, rows: Rows) -> None:
+    first, last = rows.items[0].id, rows.items[-1].id
+    if first != task.chunk.entry.first or (task.next_first and item_order(last) >= item_order(task.next_first)):
+        raise Tampered(f"items: the items {first!r} to {last!r} do not belong in their chunk")
+    for subjects in {row.subjects for row in rows.verdicts}:
+        if any(subject.receipt and subject.receipt not in task.parents for subject in subjects):
+            raise Tampered("verdicts: a verdict names an attempt in a receipt that is not a parent")
+
+
+def summary_difference(signed: Summary, derived: Summary) -> str | None:
+    """Step 8: a signature does not make a sum right."""
+    if signed == derived:
+        return None
+    for table in Summary.__struct_fields__[1:]:
+        claimed, found = set(getattr(signed, table)), set(getattr(derived, table))
+        if claimed != found:
+            said, yielded = (
+                min(map(_entry_text, entries), default="nothing") for entries in (claimed - found, found - claimed)
+            )
+            return f"under {table}, the manifest says {said}, but the rows yield {yielded}"
+    return "the summary has another version, or repeated or reordered entries"
+
+
+def _entry_text(entry: msgspec.Struct) -> str:
+    fields = msgspec.structs.asdict(entry)
+    return "(" + ", ".join(f"{name} {value!s:.40}" for name, value in fields.items() if value != "") + ")"

@@ -1,0 +1,198 @@
+"""Run every check on one file, and say what was not checked."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from evalreceipts.receipts.archive import Member, read_members
+from evalreceipts.receipts.chunks import member_name
+from evalreceipts.receipts.digests import digest_of
+from evalreceipts.receipts.errors import BadInput, Tampered
+from evalreceipts.receipts.files import PathLike
+from evalreceipts.receipts.manifest import STORED_COMPONENTS, Manifest, derived_components
+from evalreceipts.receipts.rows import STREAMS
+from evalreceipts.receipts.work import INLINE, Work
+from evalreceipts.verify import wording
+from evalreceipts.verify.checks import Check, failed, not_checked, passed
+from evalreceipts.verify.chunk import Chunk
+from evalreceipts.verify.content import Findings, chunk_tasks, examine, summary_difference
+from evalreceipts.verify.header import Opened, check_members, open_ancestors, open_manifest
+from evalreceipts.verify.stamps import StampPolicy, check_stamps
+from evalreceipts.verify.trust import Trust
+from evalreceipts.verify.verified import ItemRecord, Verified, chunk_place, read_blob, signers_of
+
+CHECKS = (
+    "signature", "signer", "members", "rows", "bodies", "plan", "summary", "components",
+    "lineage", "ancestors", "time", "ledger", "verdicts",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Report:
+    """`receipt` is None unless the file is intact. `ok` also needs a trusted signer and every required check."""
+
+    path: Path
+    id: str | None
+    checks: tuple[Check, ...]
+    receipt: Verified | None
+
+    @property
+    def failures(self) -> list[Check]:
+        return [check for check in self.checks if check.status == "failed"]
+
+    @property
+    def ok(self) -> bool:
+        return not self.failures and any(check.name == "signer" and check.status == "passed" for check in self.checks)
+
+
+def verify(
+    path: PathLike,
+    trust: Trust,
+    *,
+    require: Iterable[str] = (),
+    signers: int = 1,
+    stamps: StampPolicy | None = None,
+    work: Work = INLINE,
+) -> Report:
+    """Check a receipt. `signers` is how many distinct trusted keys must have signed. Unreadable files raise."""
+    required = set(require)
+    for name in required.difference(CHECKS):
+        raise BadInput(f"there is no check named {name!r}; the checks are {', '.join(CHECKS)}")
+    run = _Verification(Path(path), trust)
+    receipt = run.check(signers, stamps or StampPolicy(), work)
+    checks = (run.checks.get(name) or not_checked(name, "an earlier check failed") for name in CHECKS)
+    demanded = (
+        failed(check.name, f"required, but not checked: {check.detail}")
+        if check.name in required and check.status == "not_checked"
+        else check
+        for check in checks
+    )
+    return Report(Path(path), run.id, tuple(demanded), receipt)
+
+
+def open_receipt(path: PathLike, trust: Trust, *, work: Work = INLINE) -> Verified:
+    """An intact receipt, whoever signed it: ask `trusted`. Raises `Tampered` otherwise."""
+    run = _Verification(Path(path), trust)
+    return run.intact(run.check(1, StampPolicy(), work))
+
+
+def open_item(path: PathLike, item_id: str, trust: Trust) -> tuple[Manifest, bool, ItemRecord]:
+    """One item's records, with the manifest and whether its signer is trusted. Only its own chunk is read."""
+    run = _Verification(Path(path), trust)
+    receipt = run.intact(run.check(1, StampPolicy(), INLINE, only_item=item_id))
+    return receipt.manifest, receipt.trusted, receipt.record(item_id)
+
+
+class _Verification:
+    def __init__(self, path: Path, trust: Trust) -> None:
+        self.path = path
+        self.trust = trust
+        self.id: str | None = None
+        self.checks: dict[str, Check] = {}
+
+    def intact(self, receipt: Verified | None) -> Verified:
+        if receipt is None:
+            fault = next(check for check in self.checks.values() if check.status == "failed")
+            raise Tampered(f"{self.path} fails the {fault.name} check: {fault.detail}")
+        return receipt
+
+    def check(self, threshold: int, stamps: StampPolicy, work: Work, only_item: str | None = None) -> Verified | None:
+        step = "members"
+        try:
+            members = read_members(self.path)
+            step = "signature"
+            own = open_manifest(members)
+            self.id = digest_of(own.ancestor.manifest_bytes)
+            self._note(wording.signature(own.signed), wording.signer(signers_of(own.signed, self.trust), threshold))
+            step = "lineage" if own.ancestor.manifest.parents else "plan"
+            ancestors = open_ancestors(members, own)
+            step = "members"
+            check_members(members, own, ancestors)
+        except Tampered as error:
+            self._note(failed(step, str(error)))
+            return None
+        lineage = {self.id: own, **ancestors}
+        signers = {id: signers_of(opened.signed, self.trust) for id, opened in lineage.items()}
+        manifest = own.ancestor.manifest
+        chunks = _chunks(manifest, members)
+        rescored = _rescored(manifest, ancestors)
+        tasks = list(chunk_tasks(chunks, manifest, list(rescored.values())))
+        if only_item is not None:
+            tasks = tasks[chunk_place(manifest, only_item) :][:1]
+        findings = examine(manifest.plan, tasks, work)
+        self._note(passed("members", f"all {len(members):,} are listed, in order, and nothing else is there"))
+        self._note(*wording.lineage(ancestors, rescored, signers), wording.verdicts(manifest))
+        self._note(*check_stamps(members, self.id, own.signed, stamps))
+        self._check_content(manifest, findings, whole=only_item is None)
+        blobs_redacted = self._check_components(manifest, members, findings, whole=only_item is None)
+        if any(check.status == "failed" for check in self.checks.values()):
+            return None
+        return Verified(
+            path=self.path,
+            id=self.id,
+            manifest=manifest,
+            signed=own.signed,
+            lineage={id: opened.ancestor for id, opened in lineage.items()},
+            signers=signers,
+            chunks=chunks,
+            members=members,
+            redacted={**{stream: findings.bodies[stream, False] for stream in STREAMS}, "blobs": blobs_redacted},
+            has_content=blobs_redacted < len(manifest.blob_digests()) or any(findings.bodies[s, True] for s in STREAMS),
+        )
+
+    def _note(self, *checks: Check) -> None:
+        self.checks |= {check.name: check for check in checks}
+
+    def _check_content(self, manifest: Manifest, findings: Findings, *, whole: bool) -> None:
+        faults = findings.faults
+        if "rows" not in faults:
+            self._note(wording.rows(manifest), wording.bodies(findings.bodies), wording.plan(manifest))
+            if "plan" not in faults and whole:
+                summary = findings.tally.summary()
+                difference = summary_difference(manifest.summary, summary)
+                self._note(failed("summary", difference) if difference else wording.summary(manifest, summary))
+        elif manifest.parents:
+            del self.checks["lineage"]
+        self._note(*(failed(name, wording.first_few(found)) for name, found in faults.items()))
+
+    def _check_components(
+        self, manifest: Manifest, members: Mapping[str, Member], found: Findings, *, whole: bool
+    ) -> int:
+        try:
+            redacted = sum(read_blob(members, digest) is None for digest in manifest.blob_digests())
+        except Tampered as error:
+            self._note(failed("components", str(error)))
+            return 0
+        if whole and "rows" not in found.faults:
+            derived = derived_components(manifest, found.items_digest)
+            stated = {name: digest for name, digest in manifest.components.items() if name not in STORED_COMPONENTS}
+            wrong = sorted({name for name, _ in derived.items() ^ stated.items()})
+            fault = f"the digest of {' and '.join(wrong)} does not follow from the manifest and rows"
+            self._note(failed("components", fault) if wrong else wording.components(manifest, redacted))
+        return redacted
+
+
+def _chunks(manifest: Manifest, members: Mapping[str, Member]) -> tuple[Chunk, ...]:
+    return tuple(
+        Chunk(entry, {s: (members[member_name(s, i, "rows")], members[member_name(s, i, "bodies")]) for s in STREAMS})
+        for i, entry in enumerate(manifest.chunks)
+    )
+
+
+def _rescored(manifest: Manifest, ancestors: Mapping[str, Opened]) -> dict[str, Manifest]:
+    """The chain of receipts whose outputs this one carries, nearest first."""
+    chain = {}
+    while parent := manifest.parent("rescore"):
+        manifest = chain[parent] = ancestors[parent].ancestor.manifest
+    return chain
+
+
+def receipt_paths(paths: Sequence[PathLike]) -> list[Path]:
+    """Files as they are, and every `.receipt` under a folder. An empty set is refused: it would verify."""
+    found: list[Path] = []
+    for path in map(Path, paths):
+        inside = sorted(file for file in path.rglob("*.receipt") if not file.is_dir()) if path.is_dir() else [path]
+        if not inside:
+            raise BadInput(f"there is no .receipt file under {path}")
+        found += inside
+    return list(dict.fromkeys(found))
