@@ -1,0 +1,28 @@
+"""Import, verify and start-up against their targets: python benchmarks/core.py [ATTEMPTS]"""
+
+import sys
+
+from corpus import write_table
+from measure import RECEIPTS, best, floor, report, workspace
+
+
+def main(count: int) -> None:
+    with workspace() as folder:
+        table, receipt = write_table(folder / "results.jsonl", count), folder / "run.receipt"
+        command = [RECEIPTS, "import", table, "--model", "m", "-o", receipt]
+        [imported] = best([command], between=lambda: receipt.unlink(missing_ok=True))
+        least, verified = best([floor(receipt), [RECEIPTS, "verify", receipt]], rounds=5)
+        click, helped = best([[sys.executable, "-c", "import click"], [RECEIPTS, "--help"]], rounds=20)
+        size, packed = table.stat().st_size, receipt.stat().st_size
+    print(f"{count:,} attempts of {size / count:,.0f} bytes; the receipt is {packed / size:.2f} of the table's size")
+    print(f"floor: {least}\nverify: {verified}\nimport: {imported}")
+    report("verify CPU / floor CPU", verified.cpu / least.cpu, at_most=3)
+    report("verify wall / verify CPU", verified.wall / verified.cpu, at_most=0.65)
+    report("verify MiB, largest process", verified.mib, at_most=128)
+    report("import attempts per CPU second", count / imported.cpu, at_least=5000)
+    report("import MiB, largest process", imported.mib, at_most=256)
+    report("receipts --help / import click", helped.wall / click.wall, at_most=2)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 100_000)

@@ -1,0 +1,60 @@
+"""Turn an error into a message and an exit code."""
+
+from concurrent.futures import BrokenExecutor
+from enum import IntEnum
+
+import click
+
+from evalreceipts.cli.terminal import emit_json, notice
+from evalreceipts.receipts.errors import ReceiptError, Stopped, Tampered, Unsupported
+
+
+class Exit(IntEnum):
+    DONE = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    UNTRUSTED = 3
+    STOPPED = 4
+
+
+def worst(*codes: Exit) -> Exit:
+    """A batch's exit code is the first of these that applies."""
+    return min((code for code in codes if code), default=Exit.DONE)
+
+
+def explain(error: Exception, *, as_json: bool) -> Exit:
+    """Report an error that a user can act on. Any other is a fault of ours, and keeps its traceback."""
+    code, message = classify(error)
+    if isinstance(error, click.exceptions.NoArgsIsHelpError):
+        error.show()
+        return code
+    notice(f"Error: {message}")
+    if isinstance(error, click.UsageError) and error.ctx:
+        notice(f"Try '{error.ctx.command_path} --help'.")
+    if isinstance(error, Unsupported):
+        notice("A later release of evalreceipts may be able to read it.")
+    if as_json:
+        emit_json({"ok": False, "error": message, "exit": code})
+    return code
+
+
+def classify(error: Exception) -> tuple[Exit, str]:
+    match error:
+        case Tampered():
+            return Exit.FAILED, str(error)
+        case Stopped():
+            return Exit.STOPPED, str(error)
+        case ReceiptError():
+            return Exit.BAD_INPUT, str(error)
+        case click.Abort():
+            return Exit.STOPPED, "interrupted; run the same command to go on"
+        case BrokenExecutor():
+            return (
+                Exit.STOPPED,
+                "a worker process was killed, perhaps for lack of memory; run the same command to go on",
+            )
+        case click.ClickException():
+            return Exit.BAD_INPUT, error.format_message()
+        case OSError():
+            return Exit.BAD_INPUT, f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    raise error

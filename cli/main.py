@@ -1,0 +1,98 @@
+"""The `receipts` command. It imports a command's module only when that command is run, so `--help` stays quick."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+import click
+
+# For each section of the help: a command's name, where it is defined, and its one line.
+SECTIONS = {
+    "Check a result": {
+        "verify": ("verify:verify", "Check signatures, hashes, arithmetic and links."),
+        "show": ("show:show", "Print a receipt's figures, or one item's transcript."),
+        "replay": ("replay:replay", "Derive the rows again from the stored evidence. Calls no model."),
+        "diff": ("diff:diff", "Name what changed between two receipts."),
+        "compare": ("compare:compare", "Say which conclusions survive a change of judge."),
+    },
+    "Make a receipt": {
+        "demo": ("demo:demo", "See it all work, offline."),
+        "import": ("importing:import_", "Make a receipt from a table or a harness's log."),
+        "run": ("run:run", "Run a task on live models."),
+        "rerun": ("run:rerun", "Call the live model again under a receipt's conditions."),
+        "rescore": ("rescore:rescore", "Judge stored outputs anew, without calling the contestant."),
+        "judge": ("judge:judge", "Examine the judges: exam, panel, audit, blinding and agreement."),
+        "key": ("keys:key", "Make and show signing keys."),
+        "sign": ("copies:sign", "Add your signature to a receipt. Its ID stays the same."),
+    },
+    "Make promises and keep history": {
+        "seal": ("seal:seal", "Commit to a final set, reveal it and audit it."),
+        "contract": ("contract:contract", "Sign the rules before any result exists."),
+        "stamp": ("stamp:stamp", "Add a time stamp from an RFC 3161 authority."),
+        "ledger": ("ledger:ledger", "Keep an append-only log of receipts."),
+        "appeal": ("appeal:appeal", "Challenge a result, or rule on a challenge."),
+    },
+    "Publish": {
+        "redact": ("copies:redact", "Write a copy without the text. Its ID stays the same."),
+        "export": ("export:export", "Write the attempts in a format that other tools read."),
+    },
+}
+COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
+
+
+class Receipts(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module, name = COMMANDS[cmd_name][0].split(":")
+        command: click.Command = getattr(import_module(f"evalreceipts.cli.{module}"), name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{name:8}", line) for name, (_, line) in section.items()])
+
+    def main(self, args: Sequence[str] | None = None, *rest: Any, **options: Any) -> Any:
+        words = list(sys.argv[1:] if args is None else args)
+        try:
+            code = super().main(words, *rest, **{"prog_name": "receipts", **options, "standalone_mode": False})
+        except Exception as error:
+            from evalreceipts.cli.failures import explain
+
+            code = explain(error, as_json="--json" in words)
+        sys.exit(code or 0)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            # Click would exit with 1, which here means that a check failed. The shell's own code for this is 141.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
+
+
+@click.group(
+    cls=Receipts,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="""\b
+Examples:
+  receipts import results.csv --model my-model -o run.receipt
+  receipts verify run.receipt --trust publisher.pub
+
+\b
+Exit codes:
+  0  done; all that was checked holds
+  1  a check failed
+  2  wrong usage, or input that cannot be read
+  3  intact, but no trusted key signed it
+  4  stopped early; the same command resumes""",
+)
+@click.version_option(package_name="evalreceipts", message="%(package)s %(version)s")
+def main() -> None:
+    """Signed receipts that make AI evaluation results checkable. Every command takes --json."""

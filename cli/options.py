@@ -1,0 +1,144 @@
+"""What the commands share: their options, the reading of those options, and the way that they answer."""
+
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from evalreceipts.cli.failures import Exit
+from evalreceipts.cli.terminal import emit_json, notice, safe, say, styled
+from evalreceipts.receipts.digests import short
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.home import signing_key
+from evalreceipts.receipts.keys import SigningKey
+from evalreceipts.receipts.work import Work
+from evalreceipts.verify.trust import Trust
+from evalreceipts.verify.verified import Verified
+from evalreceipts.verify.verifier import open_receipt
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+PATH = click.Path(path_type=Path)
+
+
+def examples(*lines: str) -> str:
+    """A command's `epilog`."""
+    return "\b\nExample" + "s" * (len(lines) > 1) + ":\n" + "\n".join(f"  {line}" for line in lines)
+
+
+def _remember_json(context: click.Context, _: click.Parameter, value: bool) -> None:
+    context.meta["json"] = value
+
+
+json_option = click.option(
+    "--json", is_flag=True, expose_value=False, callback=_remember_json, help="Print one JSON object instead."
+)
+key_option = click.option(
+    "--key", "key_path", type=PATH, metavar="FILE", help="Sign with this OpenSSH Ed25519 key, not your default one."
+)
+trust_option = click.option(
+    "--trust",
+    type=PATH,
+    multiple=True,
+    metavar="FILE",
+    callback=lambda _context, _option, paths: Trust.from_files(*paths) if paths else Trust.default(),
+    help="Trust the keys in this .pub or allowed_signers file instead of your own. Can be repeated.",
+)
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
+
+
+def output_option(
+    help: str = "X.receipt names a file; anything else, a folder.", *, required: bool = True
+) -> Callable[[F], F]:
+    return click.option("-o", "--output", type=PATH, required=required, metavar="OUT", help=help)
+
+
+def table_options(command: F) -> F:
+    """Adds --map, --encoding, --sheet and --decimal, which reach the command as one argument, `table`."""
+
+    @click.option("--map", "pairs", multiple=True, metavar="FIELD=COLUMN", help="Read a field from another column.")
+    @click.option("--encoding", metavar="NAME", help="The table's text encoding, if it is not UTF-8.")
+    @click.option("--sheet", metavar="NAME", help="The sheet to read, in a workbook with several.")
+    @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, where 1,234 is ambiguous.")
+    @wraps(command)
+    def with_table(*, pairs: Sequence[str], encoding: Any, sheet: Any, decimal: Any, **rest: Any) -> Any:
+        from evalreceipts.receipts.tables import TableOptions
+
+        return command(table=TableOptions(named_values(pairs, "--map FIELD=COLUMN"), encoding, sheet, decimal), **rest)
+
+    return with_table  # type: ignore[return-value]
+
+
+def named_values(pairs: Sequence[str], form: str) -> dict[str, str]:
+    """Read a repeated NAME=VALUE option."""
+    found: dict[str, str] = {}
+    for pair in pairs:
+        name, _, value = (part.strip() for part in pair.partition("="))
+        if not name or not value:
+            raise BadInput(f"{pair!r} is not of the form {form}")
+        if found.setdefault(name, value) != value:
+            raise BadInput(f"{form.split()[0]} gives {name!r} twice")
+    return found
+
+
+def load_key(key_path: Path | None) -> SigningKey:
+    def ask() -> str:
+        return str(click.prompt("Passphrase for the key", hide_input=True, err=True)) if sys.stdin.isatty() else ""
+
+    return signing_key(key_path, ask)
+
+
+def confirm(question: str, *, yes: bool) -> None:
+    """Returns only if the user agrees. With nobody to ask, that takes --yes."""
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise BadInput(f"{question} Pass --yes to confirm")
+    if not click.confirm(safe(question), err=True):
+        raise BadInput("not confirmed, so nothing was done")
+
+
+def receipt_path(output: Path, stem: str) -> Path:
+    """What `-o` names. `stem` may come from a stranger's file, so only its harmless characters are used."""
+    if output.suffix == ".receipt":
+        return output
+    return output / f"{re.sub(r'[^A-Za-z0-9_-]+', '-', stem).strip('-')[:100] or 'result'}.receipt"
+
+
+def read_receipt(path: Path, trust: Trust, work: Work) -> Verified:
+    """An intact receipt, with a notice if its signer or an ancestor's is not trusted."""
+    receipt = open_receipt(path, trust, work=work)
+    warn_if_untrusted(receipt)
+    return receipt
+
+
+def warn_if_untrusted(receipt: Verified) -> None:
+    for id, signers in receipt.signers.items():
+        if not any(signer.trusted_as for signer in signers):
+            what = receipt.path if id == receipt.id else f"Its ancestor {short(id)}"
+            keys = ", ".join(signer.fingerprint for signer in signers)
+            notice(styled("Notice: ", "warn"), f"{what} is intact, but is signed by a key that is not trusted: {keys}")
+
+
+def wants_json() -> bool:
+    return bool(click.get_current_context().meta.get("json"))
+
+
+def reply(data: Mapping[str, Any], show: Callable[[], None], code: Exit = Exit.DONE) -> None:
+    """End a command: print `data` under --json, and call `show` otherwise."""
+    if wants_json():
+        emit_json(data)
+    else:
+        show()
+    click.get_current_context().exit(code)
+
+
+def say_written(receipt_id: str, paths: Sequence[Path]) -> None:
+    for path in paths:
+        private = path.name.endswith(".private.receipt")
+        say("Wrote ", styled(path, "strong"), "  (it holds sealed text: do not publish it)" if private else "")
+    say(styled("ID ", "faint"), receipt_id)

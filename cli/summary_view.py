@@ -1,0 +1,198 @@
+"""A manifest's figures, as JSON and on the terminal."""
+
+from typing import Any
+
+from evalreceipts.cli.options import say_written
+from evalreceipts.cli.stated_view import describe_stated, show_stated
+from evalreceipts.cli.terminal import facts, heading, say, styled, table
+from evalreceipts.receipts.accounts import ArmAccount, LandedCost, TokenCount, arm_accounts, landed_cost, token_count
+from evalreceipts.receipts.figures import Score, Slice, scores
+from evalreceipts.receipts.intervals import Interval
+from evalreceipts.receipts.manifest import Manifest
+from evalreceipts.receipts.writer import Written
+from evalreceipts.verify.checks import counted
+
+_MOST_TAG_ROWS = 60
+
+
+def describe(receipt_id: str, manifest: Manifest) -> dict[str, Any]:
+    plan = manifest.plan
+    return {
+        "id": receipt_id,
+        "kind": manifest.kind,
+        "provenance": manifest.provenance,
+        "capture": manifest.capture,
+        "completion": manifest.completion,
+        "label": manifest.label,
+        "sealed": manifest.sealed,
+        "round": manifest.round,
+        "parents": manifest.parents,
+        "task": {"name": manifest.task.name, "version": manifest.task.version},
+        "items": plan.items,
+        "repeats": len(plan.repeats),
+        "attempts": plan.attempts,
+        "arms": arm_accounts(manifest),
+        "judges": plan.judges,
+        "scores": scores(manifest),
+        "stated": describe_stated(manifest),
+        "tokens": token_count(manifest),
+        "cost": landed_cost(manifest),
+        "components": manifest.components,
+        "terms": manifest.terms,
+        "ext": manifest.ext,
+    }
+
+
+def describe_written(written: Written) -> dict[str, Any]:
+    return {"written": written.paths, **describe(written.id, written.manifest)}
+
+
+def show_written(written: Written) -> None:
+    say_written(written.id, written.paths)
+    if written.manifest.plan.attempts:
+        say(grid_text(written.manifest))
+        show_scores(written.manifest)
+        show_stated(written.manifest)
+
+
+def grid_text(manifest: Manifest) -> str:
+    plan = manifest.plan
+    parts = counted(plan.items, "item"), counted(len(plan.arms), "arm"), counted(len(plan.repeats), "repeat")
+    stopped = "" if manifest.completion == "complete" else f"; the run did not finish ({manifest.completion})"
+    return f"{counted(plan.attempts, 'attempt')}: {' x '.join(parts)}{stopped}"
+
+
+def figures_heading(text: str, manifest: Manifest) -> None:
+    heading(text + (" (FIXTURE: not a real model's results)" if manifest.provenance == "fixture" else ""))
+
+
+def show_scores(manifest: Manifest) -> None:
+    found = scores(manifest)
+    figures_heading("Scores", manifest)
+    if not found:
+        say("  none yet: `receipts rescore` adds a judge")
+        return
+    rows = [
+        (
+            score.arm,
+            score.name,
+            score.round if manifest.round else "",
+            score.basis,
+            styled(number_text(score.mean), "strong"),
+            f"{score.sum}/{score.scored}" if score.scored and score.sum == int(score.sum) else "",
+            f"{score.scored}/{score.planned}",
+            range_text(score.interval),
+            number_text(score.median_of_repeats) if len(score.by_repeat) > 1 else "",
+            _slice_text(score.unaided) if score.unaided.planned != score.planned else "",
+        )
+        for score in found
+    ]
+    headers = "arm", "score", "round", "basis", "mean", "sum", "scored", "95% interval", "median of repeats", "unaided"
+    table(headers, rows, right=("round", "mean", "sum", "scored"))
+    for score in found:
+        if score.scored < score.planned:
+            say("  ", styled(f"{score.arm}, {_score_name(score, manifest)}: {_gap_text(score)}", "warn"))
+    for judge in manifest.plan.judges:
+        if judge.weights:
+            say(f"  {judge.name} is a blend: ", " + ".join(f"{w} x {part}" for part, w in judge.weights.items()))
+        if judge.sample:
+            say(f"  {judge.name} judged only a sample: {judge.sample}")
+
+
+def show_tags(manifest: Manifest) -> None:
+    rows = [
+        (f"{tag}={group}", score.arm, _score_name(score, manifest), _slice_text(part))
+        for score in scores(manifest)
+        for tag, groups in score.by_tag.items()
+        for group, part in groups.items()
+    ]
+    if rows:
+        figures_heading("Scores by tag", manifest)
+        table(("tag", "arm", "score", "mean (scored)"), rows[:_MOST_TAG_ROWS])
+    if len(rows) > _MOST_TAG_ROWS:
+        say(f"  and {len(rows) - _MOST_TAG_ROWS:,} more, which --json lists")
+
+
+def show_conduct(manifest: Manifest) -> None:
+    figures_heading("Attempts", manifest)
+    accounts = arm_accounts(manifest)
+    rows = [
+        (arm.name, *map(_percent, (arm.failure_rate, arm.refusal_rate, arm.fallback_rate)), _help_text(arm), _rest(arm))
+        for arm in accounts
+    ]
+    table(
+        ("arm", "failed", "refused", "fell back", "human help", "also"), rows, right=("failed", "refused", "fell back")
+    )
+
+
+def show_spend(manifest: Manifest) -> None:
+    figures_heading("Cost", manifest)
+    cost, accounts = landed_cost(manifest), arm_accounts(manifest)
+    rounds = f"{cost.inherited or 'unknown'} inherited, {cost.new or 'unknown'} new" if manifest.round else None
+    facts([("landed", money(cost)), ("of which", rounds), ("tokens", _tokens_text(token_count(manifest)))], indent=2)
+    if cost.total is not None:
+        say()
+        lines = [(line.kind, line.basis, f"{line.lines:,}", line.amount or "unknown") for line in cost.lines]
+        table(("kind", "basis", "lines", cost.currency), lines, right=("lines", cost.currency))
+        say()
+        rows = [
+            (arm.name, money(arm.cost), arm.outcomes.get("passed", 0), money(arm.cost, arm.cost_per_pass or "-"))
+            for arm in accounts
+        ]
+        table(("arm", "landed", "passed", "per passed attempt"), rows, right=("passed",))
+
+
+def money(cost: LandedCost, amount: str | None = None) -> str:
+    if cost.total is None or amount == "-":
+        return amount or "unknown"
+    return f"{'at least ' if cost.at_least else ''}{amount or cost.total} {cost.currency}"
+
+
+def number_text(number: float | None) -> str:
+    if number is None:
+        return "-"
+    return f"{number:.4f}" if abs(number) < 1000 else f"{number:.6g}"
+
+
+def range_text(interval: Interval | None) -> str:
+    return " to ".join(map(number_text, interval)) if interval else "-"
+
+
+def _score_name(score: Score, manifest: Manifest) -> str:
+    return score.name + (f" (round {score.round})" if manifest.round else "")
+
+
+def _slice_text(part: Slice) -> str:
+    return f"{number_text(part.mean)} ({part.scored}/{part.planned})"
+
+
+def _gap_text(score: Score) -> str:
+    causes = ", ".join(f"{count:,} {cause.replace('_', ' ')}" for cause, count in score.causes.items())
+    gap = f"{score.withheld:,} of {score.planned:,} not scored" + (f" (withheld: {causes})" if causes else "")
+    if score.bounds is None:
+        return f"{gap}; the scale is unknown, so the mean over all could be anything"
+    return f"{gap}; over all, worst case {number_text(score.bounds[0])}, best case {number_text(score.bounds[1])}"
+
+
+def _percent(rate: float | None) -> str:
+    return "-" if rate is None else "<0.1%" if 0 < rate < 0.0005 else f"{rate:.1%}"
+
+
+def _help_text(arm: ArmAccount) -> str:
+    minutes = f"{'at least ' if arm.help_minutes_at_least else ''}{arm.help_minutes} min"
+    return f"{counted(arm.counts['helped'], 'attempt')}, {minutes}" if arm.counts["helped"] else "none recorded"
+
+
+def _rest(arm: ArmAccount) -> str:
+    counts = {name: arm.statuses.get(name, 0) for name in ("not_run", "timeout", "empty")}
+    counts |= {name: arm.counts[name] for name in ("truncated", "cached", "retries", "repairs")}
+    counts["tripped"] = arm.outcomes.get("tripped", 0)
+    return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count)
+
+
+def _tokens_text(tokens: TokenCount) -> str:
+    if tokens.total is None:
+        return "unknown"
+    parts = ", ".join(f"{count:,} {bucket}" for bucket, count in tokens.buckets.items())
+    judging = f"; {tokens.judging:,} of them for judging" if tokens.judging else ""
+    return f"{'at least ' if tokens.at_least else ''}{tokens.total:,}" + (f" ({parts}{judging})" if parts else "")

@@ -1,0 +1,130 @@
+"""Everything that a receipt holds on one item, as JSON and on the terminal."""
+
+from typing import Any
+
+import msgspec
+
+from evalreceipts.cli.terminal import block, heading, say, styled
+from evalreceipts.receipts.bodies import Event, VerdictBody
+from evalreceipts.receipts.manifest import Manifest
+from evalreceipts.receipts.plan import Plan
+from evalreceipts.receipts.rows import Cost, Tokens, VerdictRow
+from evalreceipts.receipts.values import as_text, encode_value, escape
+from evalreceipts.verify.verified import ItemRecord, StoredAttempt
+
+_REDACTED = styled("(redacted in this copy)", "faint")
+# An event's fields that can run to many lines. The others share its first line.
+_LONG_FIELDS = ("request", "response", "text", "arguments", "result", "before", "after", "data")
+
+
+def describe_record(manifest: Manifest, record: ItemRecord) -> dict[str, Any]:
+    """A body is null where it is redacted. Values that JSON cannot hold are tagged as in docs/format.md."""
+    item, plan = record.item, manifest.plan
+    return {
+        "id": record.row.id,
+        "provenance": manifest.provenance,
+        "tags": record.row.tags or {},
+        "redacted": item is None,
+        **{name: item and escape(getattr(item, name)) for name in ("input", "target", "metadata")},
+        "attempts": [_described(attempt.row, attempt.body) for attempt in record.attempts],
+        "verdicts": [{"name": _verdict_name(plan, row), **_described(row, body)} for row, body in record.verdicts],
+    }
+
+
+def _described(row: msgspec.Struct, body: msgspec.Struct | None) -> dict[str, Any]:
+    fields = msgspec.structs.asdict(row)
+    fields["redacted"] = bool(fields.pop("body")) and body is None
+    return fields | (msgspec.structs.asdict(escape(body)) if body else {})
+
+
+def show_record(manifest: Manifest, record: ItemRecord) -> None:
+    tags = "".join(f"  {name}={value}" for name, value in (record.row.tags or {}).items())
+    say(styled(f"Item {record.row.id}", "strong"), tags, "  (FIXTURE)" if manifest.provenance == "fixture" else "")
+    if record.item is None:
+        say("  ", _REDACTED)
+    else:
+        for name in ("original_id", "input", "target", "metadata"):
+            _show_value(name.replace("_", " "), getattr(record.item, name), 2)
+    for attempt in record.attempts:
+        _show_attempt(attempt)
+        for row, body in record.verdicts:
+            subject, *others = row.subjects
+            if not others and (subject.arm, subject.repeat, subject.receipt) == (
+                attempt.row.arm,
+                attempt.row.repeat,
+                "",
+            ):
+                _show_verdict(manifest.plan, row, body)
+    for row, body in record.verdicts:
+        if len(row.subjects) > 1 or row.subjects[0].receipt:
+            heading("Shown: " + ", then ".join(f"{subject.arm} (repeat {subject.repeat})" for subject in row.subjects))
+            _show_verdict(manifest.plan, row, body)
+
+
+def _show_attempt(attempt: StoredAttempt) -> None:
+    row, body = attempt.row, attempt.body
+    flags = [name for name in ("cached", "truncated", "fallback") if getattr(row, name)]
+    flags += [f"tripwire {name}" for name in row.tripwires]
+    heading(f"Attempt by {row.arm}, repeat {row.repeat}: {', '.join([row.status.replace('_', ' '), *flags])}")
+    if body is None:
+        if row.body:
+            say("  ", _REDACTED)
+        return
+    for event in body.events:
+        _show_event(event, 2)
+    _show_value("failure", body.failure and body.failure.message, 2)
+    _show_value("output", body.output, 2)
+    _show_value("metadata", body.metadata, 2)
+
+
+def _show_verdict(plan: Plan, row: VerdictRow, body: VerdictBody | None) -> None:
+    detail = {
+        "value": f" {row.value}",
+        "withheld": f" ({row.cause})",
+        "preferred": f" answer {(row.preferred or 0) + 1}",
+    }
+    said = row.outcome + detail.get(row.outcome, "") + "".join(f", tripwire {name}" for name in row.tripwires)
+    when = [f"round {row.round}", *filter(None, [row.variant, f"trial {row.trial}" if row.trial > 1 else ""])]
+    style = {"pass": "good", "fail": "bad", "withheld": "warn"}.get(row.outcome, "strong")
+    say("  verdict of ", _verdict_name(plan, row), f" ({', '.join(when)}): ", styled(said, style))
+    if body is not None:
+        _show_value("reason", body.reason, 4)
+        for event in body.events:
+            _show_event(event, 4)
+        _show_value("metadata", body.metadata, 4)
+    elif row.body:
+        say("    ", _REDACTED)
+
+
+def _verdict_name(plan: Plan, row: VerdictRow) -> str:
+    return plan.judge(row.judge, row.round).score_name(row.criterion, row.subjects[0].seat)
+
+
+def _show_event(event: Event, indent: int) -> None:
+    fields = {name: value for name, value in msgspec.structs.asdict(event).items() if _is_set(value)}
+    brief = (f"{name.replace('_', ' ')} {_brief(value)}" for name, value in fields.items() if name not in _LONG_FIELDS)
+    say(" " * indent, styled(f"{event.__struct_config__.tag} event", "strong"), "  ", ", ".join(brief))
+    for name in _LONG_FIELDS:
+        _show_value(name, fields.get(name), indent + 2)
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, Tokens):
+        return " + ".join(f"{n} {bucket}" for bucket, n in msgspec.structs.asdict(value).items() if n) or "0"
+    if isinstance(value, Cost):
+        return f"{value.amount} ({value.kind}, {value.basis})" if value.amount else f"unknown ({value.kind})"
+    return as_text(value)
+
+
+def _is_set(value: Any) -> bool:
+    return value is not None and value is not False and value not in ("", {})
+
+
+def _show_value(label: str, value: Any, indent: int) -> None:
+    if value is None or value in ("", {}):
+        return
+    text = as_text(value)
+    if not isinstance(value, str) and len(text) > 100:
+        text = msgspec.json.format(encode_value(value)).decode()
+    say(" " * indent, styled(label, "faint"))
+    block(text, indent)

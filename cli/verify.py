@@ -1,0 +1,90 @@
+"""`receipts verify`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+from evalreceipts.cli import options
+from evalreceipts.cli.checks_view import show_checks
+from evalreceipts.cli.failures import Exit, worst
+from evalreceipts.cli.terminal import notice, say, styled
+from evalreceipts.cli.workers import working
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.verify import verifier
+from evalreceipts.verify.checks import Check
+from evalreceipts.verify.trust import Trust
+
+_RESULTS = {
+    Exit.DONE: ("verified", "good", "Verified: intact, and signed by a trusted key. That does not show an honest run."),
+    Exit.FAILED: ("failed", "bad", "FAILED: do not rely on this receipt."),
+    Exit.BAD_INPUT: ("unreadable", "bad", ""),
+    Exit.UNTRUSTED: ("untrusted", "warn", "Intact, but not trusted. Get the signer's key from them, and pass --trust."),
+}
+
+
+class _Result(NamedTuple):
+    path: Path
+    code: Exit
+    id: str | None = None
+    checks: tuple[Check, ...] = ()
+    error: str | None = None
+
+
+@click.command(
+    epilog=options.examples(
+        "receipts verify run.receipt --trust publisher.pub",
+        "receipts verify results/ --trust allowed_signers --require bodies",
+    )
+)
+@click.argument("receipts", nargs=-1, required=True, type=options.PATH)
+@options.trust_option
+@click.option(
+    "--require",
+    multiple=True,
+    type=click.Choice(verifier.CHECKS),
+    metavar="CHECK",
+    help=f"Fail if this is not checked: {', '.join(verifier.CHECKS)}.",
+)
+@click.option("--signers", type=click.IntRange(min=1), default=1, metavar="N", help="How many trusted keys must sign.")
+@options.json_option
+def verify(receipts: tuple[Path, ...], trust: Trust, **policy: Any) -> None:
+    """Check each receipt, or every receipt under a folder: signatures, hashes, arithmetic and links.
+
+    It runs no judge and opens no connection.
+    """
+    results = []
+    with working() as work:
+        for path in verifier.receipt_paths(receipts):
+            try:
+                report = verifier.verify(path, trust, work=work, **policy)
+            except BadInput as error:
+                results.append(_Result(path, Exit.BAD_INPUT, error=str(error)))
+            else:
+                code = Exit.FAILED if report.failures else Exit.DONE if report.ok else Exit.UNTRUSTED
+                results.append(_Result(path, code, report.id, report.checks))
+    for result in results:
+        if result.error:
+            notice("Error: ", "" if str(result.path) in result.error else f"{result.path}: ", result.error)
+    code = worst(*(result.code for result in results))
+    options.reply({"ok": code == Exit.DONE, "receipts": list(map(_describe, results))}, lambda: _show(results), code)
+
+
+def _describe(result: _Result) -> dict[str, Any]:
+    outcome = {"ok": result.code == Exit.DONE, "result": _RESULTS[result.code][0], "error": result.error}
+    return {"path": result.path, "id": result.id, **outcome, "checks": result.checks}
+
+
+def _show(results: list[_Result]) -> None:
+    for result in results:
+        if result.checks:
+            _, style, sentence = _RESULTS[result.code]
+            say(styled(result.path, "strong"), f"  {result.id}" if result.id else "")
+            show_checks(result.checks)
+            say(styled(sentence, style))
+            if len(results) > 1:
+                say()
+    if len(results) > 1:
+        counts = Counter(_RESULTS[result.code][0] for result in results)
+        say(f"{len(results):,} receipts: ", ", ".join(f"{count:,} {word}" for word, count in counts.items()))

@@ -1,0 +1,1 @@
+"""Judges: built-in checkers, Python functions and models, behind one protocol."""

@@ -1,0 +1,1 @@
+"""Calls to models, through the official SDKs, with their retries, prices and budgets."""

@@ -1,0 +1,1 @@
+"""Studies of results and of judges."""
