@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -39,25 +39,31 @@ SECTIONS = {
         "export": ("export:export", "Write the attempts in a format that other tools read."),
     },
 }
-COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
 
 
-class Receipts(click.Group):
+class LazyGroup(click.Group):
+    def __init__(self, *args: Any, sections: Mapping[str, Mapping[str, tuple[str, str]]], **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._sections = sections
+        self._places = {name: place for section in sections.values() for name, (place, _) in section.items()}
+
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return list(self._places)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
+        if cmd_name not in self._places:
             return None
-        module, name = COMMANDS[cmd_name][0].split(":")
+        module, name = self._places[cmd_name].split(":")
         command: click.Command = getattr(import_module(f"evalreceipts.cli.{module}"), name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, section in SECTIONS.items():
+        for title, section in self._sections.items():
             with formatter.section(title):
                 formatter.write_dl([(f"{name:8}", line) for name, (_, line) in section.items()])
 
+
+class Receipts(LazyGroup):
     def main(self, args: Sequence[str] | None = None, *rest: Any, **options: Any) -> Any:
         words = list(sys.argv[1:] if args is None else args)
         try:
@@ -79,6 +85,7 @@ class Receipts(click.Group):
 
 @click.group(
     cls=Receipts,
+    sections=SECTIONS,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="""\b
 Examples:
