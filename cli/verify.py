@@ -8,6 +8,7 @@ import click
 
 from evalreceipts.cli import options
 from evalreceipts.cli.checks_view import show_checks
+from evalreceipts.cli.evidence import tsa_root_option
 from evalreceipts.cli.failures import Exit, worst
 from evalreceipts.cli.terminal import notice, say, styled
 from evalreceipts.cli.workers import working
@@ -36,10 +37,12 @@ class _Result(NamedTuple):
     epilog=options.examples(
         "receipts verify run.receipt --trust publisher.pub",
         "receipts verify results/ --trust allowed_signers --require bodies",
+        "receipts verify run.stamped.receipt --tsa-root root.pem --require time",
     )
 )
 @click.argument("receipts", nargs=-1, required=True, type=options.PATH)
 @options.trust_option
+@tsa_root_option
 @click.option(
     "--require",
     multiple=True,
@@ -67,6 +70,9 @@ def verify(receipts: tuple[Path, ...], trust: Trust, **policy: Any) -> None:
     for result in results:
         if result.error:
             notice("Error: ", "" if str(result.path) in result.error else f"{result.path}: ", result.error)
+        elif policy["stamps"].roots and ("time", "not_checked") in ((c.name, c.status) for c in result.checks):
+            unstamped = "has no time stamp that your roots vouch for; --require time makes that a failure"
+            notice(styled("Notice: ", "warn"), f"{result.path} {unstamped}")
     code = worst(*(result.code for result in results))
     options.reply({"ok": code == Exit.DONE, "receipts": list(map(_describe, results))}, lambda: _show(results), code)
 

@@ -1,0 +1,71 @@
+"""`receipts stamp`."""
+
+from pathlib import Path
+
+import click
+
+from evalreceipts.cli import options
+from evalreceipts.cli.evidence import copy_path, tsa_root_option
+from evalreceipts.cli.terminal import facts, say, styled
+from evalreceipts.cli.workers import working
+from evalreceipts.receipts import limits
+from evalreceipts.receipts.files import require_new, write_new
+from evalreceipts.receipts.tables.text import open_bytes
+from evalreceipts.sealing.stamping import add_stamp, fetch_stamp, stamp_request
+from evalreceipts.verify.stamps import StampPolicy
+from evalreceipts.verify.trust import Trust
+
+
+@click.command(
+    epilog=options.examples(
+        "receipts stamp run.receipt --tsa https://tsa.example.org/tsr",
+        "receipts stamp run.receipt --request run.tsq",
+        "receipts stamp run.receipt --reply run.tsr --tsa-root root.pem -o stamped.receipt",
+    )
+)
+@click.argument("receipt", type=options.PATH)
+@click.option("--tsa", metavar="URL", help="Ask the authority at this address. It is sent only a hash.")
+@click.option("--request", type=options.PATH, metavar="FILE", help="Contact nobody: write the request to this file.")
+@click.option("--reply", type=options.PATH, metavar="FILE", help="Contact nobody: add the reply in this file.")
+@options.output_option("The stamped copy, or a folder for it. By default, X.stamped.receipt.", required=False)
+@tsa_root_option
+@options.trust_option
+@options.json_option
+def stamp(
+    receipt: Path,
+    tsa: str | None,
+    request: Path | None,
+    reply: Path | None,
+    output: Path | None,
+    stamps: StampPolicy,
+    trust: Trust,
+) -> None:
+    """Write a copy that carries an RFC 3161 time stamp. Its ID stays the same.
+
+    The stamp shows that the signed receipt existed no later than the authority's time.
+    """
+    context = click.get_current_context()
+    if [tsa, request, reply].count(None) != 2:
+        raise click.UsageError("give one of --tsa URL, --request FILE and --reply FILE", context)
+    if request and output:
+        raise click.UsageError("--request names its own file; give -o later, with --reply", context)
+    with working() as work:
+        opened = options.read_receipt(receipt, trust, work)
+    if request:
+        write_new(request, stamp_request(opened))
+        advice = ". Take it to an authority, then add the answer with --reply."
+        options.reply({"id": opened.id, "written": [request]}, lambda: say("Wrote ", styled(request, "strong"), advice))
+        return
+    require_new(path := copy_path(opened, output, "stamped"))
+    added = add_stamp(opened, _read(reply) if reply else fetch_stamp(opened, tsa or ""), path, stamps)
+
+    def show() -> None:
+        options.say_written(opened.id, [path])
+        facts([("time", added)])
+
+    options.reply({"id": opened.id, "written": [path], "stamp": added}, show)
+
+
+def _read(path: Path) -> bytes:
+    with open_bytes(path) as file:
+        return file.read(limits.STAMP_BYTES + 1)
