@@ -1,0 +1,130 @@
+"""Was the model asked the committed question? A sealed run's rows only claim so; its recorded requests can show it."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+from evalreceipts.receipts.bodies import AttemptBody, ItemBody, ModelEvent
+from evalreceipts.receipts.chunks import decode_rows
+from evalreceipts.receipts.credentials import scrub_text
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.rows import describe, item_order
+from evalreceipts.receipts.values import decode_value
+from evalreceipts.receipts.work import INLINE, Work
+from evalreceipts.sealing.reveal import revealed_records
+from evalreceipts.verify.checks import Check, counted, failed, not_checked, passed
+from evalreceipts.verify.chunk import Chunk
+from evalreceipts.verify.verified import Verified
+
+Finding = Literal["matches", "differs", "unclear", "no_request"]
+
+# A structured input may hold labels that no prompt shows. Text this long is taken to be meant for the model.
+_PROSE_CHARS = 40
+_MOST_NAMED = 3
+_GAPS = {
+    "shut": "on items that are not revealed",
+    "redacted": "redacted in this copy (the private copy has them)",
+    "no_request": "with no recorded request",
+    "unclear": "whose structured input is not all in a request",
+}
+
+
+def compare_requests(input: Any, attempt: AttemptBody) -> Finding:
+    """Whether the input's text is in the attempt's requests. A prompt may wrap it, and may change its white space."""
+    requests = [event.request for event in attempt.events if isinstance(event, ModelEvent) and event.request]
+    if not requests:
+        return "no_request"
+    said = input if isinstance(input, str) else _messages(input)
+    wanted = [text for text in _texts(input if said is None else said) if text.strip()]
+    sent = "\0".join(_texts(requests))
+    missing = [text for text in wanted if text not in sent]
+    if missing:
+        sent = _squeezed(sent)
+        missing = [text for text in missing if not any(_squeezed(form) in sent for form in _spellings(text))]
+    if not missing:
+        return "matches" if wanted else "unclear"
+    prose = [text for text in wanted if len(text) >= _PROSE_CHARS]
+    return "differs" if said is not None or (prose and set(prose) <= set(missing)) else "unclear"
+
+
+def check_requests(run: Verified, reveals: Sequence[Verified], *, work: Work = INLINE) -> Check:
+    """The check `inputs`. A private copy holds its own items, so it can be given as its own reveal."""
+    if any(reveal.manifest.components.get("items") != run.manifest.components.get("items") for reveal in reveals):
+        raise BadInput(f"{run.path} does not have the items of the reveals that it is to be checked against")
+    counts: Counter[str] = Counter()
+    named: list[str] = []
+    for found, differing in work.map(_compare_chunk, _tasks(run, reveals), "Comparing", len(run.chunks)):
+        counts += found
+        named = (named + differing)[:_MOST_NAMED]
+    if differs := counts["differs"]:
+        more = f"; and {differs - len(named):,} more" if differs > len(named) else ""
+        return failed("inputs", f"the revealed input is in no request of {'; '.join(named)}{more}")
+    gaps = ", ".join(f"{counted(counts[gap], 'attempt')} {words}" for gap, words in _GAPS.items() if counts[gap])
+    held = f"the requests of {counted(counts['matches'], 'attempt')} hold the revealed input"
+    if counts["matches"]:
+        return not_checked("inputs", f"{held}; not checked: {gaps}") if gaps else passed("inputs", held)
+    return not_checked("inputs", f"nothing shows what the model was sent: {gaps or 'no attempt ran'}")
+
+
+class _Task(NamedTuple):
+    chunk: Chunk
+    # The bodies of this chunk's revealed items, by ID.
+    revealed: dict[str, bytes]
+
+
+def _tasks(run: Verified, reveals: Sequence[Verified]) -> Iterator[_Task]:
+    records = revealed_records(reveals)
+    record = next(records, None)
+    for chunk, following in zip(run.chunks, [*run.chunks[1:], None], strict=False):
+        revealed = {}
+        while record and (following is None or item_order(record[0].id) < item_order(following.entry.first)):
+            revealed[record[0].id], record = record[1], next(records, None)
+        yield _Task(chunk, revealed)
+
+
+def _compare_chunk(task: _Task) -> tuple[Counter[str], list[str]]:
+    chunk = task.chunk
+    rows = decode_rows("attempts", chunk.row_bytes("attempts"))
+    inputs = {id: decode_value(body, ItemBody, f"revealed item {id!r}").input for id, body in task.revealed.items()}
+    bodies = chunk.attempt_bodies(rows) if inputs else [None] * len(rows)
+    counts: Counter[str] = Counter()
+    differing = []
+    for row, body in zip(rows, bodies, strict=True):
+        if not row.body:
+            continue
+        if row.item not in inputs or body is None:
+            counts["redacted" if row.item in inputs else "shut"] += 1
+            continue
+        finding = compare_requests(inputs[row.item], body)
+        counts[finding] += 1
+        if finding == "differs":
+            differing.append(describe(row))
+    return counts, differing[:_MOST_NAMED]
+
+
+def _messages(input: Any) -> list[Any] | None:
+    """What a chat's turns say, without their roles and part types; None if the input is no chat."""
+    if not isinstance(input, list) or not all(isinstance(turn, dict) and "content" in turn for turn in input):
+        return None
+    contents = (turn["content"] if isinstance(turn["content"], list) else [turn["content"]] for turn in input)
+    return [part.get("text") if isinstance(part, dict) else part for parts in contents for part in parts]
+
+
+def _texts(value: Any) -> Iterator[str]:
+    waiting = [value]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, str):
+            yield value
+        elif isinstance(value, dict | list | tuple):
+            waiting += value.values() if isinstance(value, dict) else value
+
+
+def _spellings(text: str) -> set[str]:
+    """A template may write the input as JSON, and a recorded request has lost anything that looks like a credential."""
+    return {scrub_text(text), json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1], text}
+
+
+def _squeezed(text: str) -> str:
+    return " ".join(text.split())

@@ -1,0 +1,88 @@
+"""Reveal a commitment's items, and read what has been revealed."""
+
+import heapq
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import groupby
+from pathlib import Path
+
+from evalreceipts.receipts.chunking import SCHEMA, staged_chunks
+from evalreceipts.receipts.chunks import decode_rows
+from evalreceipts.receipts.draft import with_parents
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.files import PathLike, require_new
+from evalreceipts.receipts.home import signing_key
+from evalreceipts.receipts.keys import SigningKey
+from evalreceipts.receipts.manifest import Manifest
+from evalreceipts.receipts.rows import ItemRow, item_order
+from evalreceipts.receipts.work import INLINE, Work
+from evalreceipts.receipts.writer import Written, write_receipt
+from evalreceipts.sealing.scratch import scratch_journal
+from evalreceipts.sealing.sealed_set import OpenedSet
+from evalreceipts.sealing.terms import RevealTerms, stored, today
+from evalreceipts.verify.verified import Verified
+
+
+def reveal(
+    sealed_set: OpenedSet,
+    output: PathLike,
+    *,
+    only: Iterable[str] | None = None,
+    reason: str = "",
+    early: bool = False,
+    key: SigningKey | PathLike | None = None,
+    work: Work = INLINE,
+) -> Written:
+    """Open every item, or `only` those IDs, with a public `reason` for the rest.
+
+    Before the release date it refuses, unless `early` is set: a reveal cannot be taken back.
+    """
+    commitment, release = sealed_set.commitment, sealed_set.terms.release
+    require_new(Path(output))
+    if release and today() < release and not early:
+        raise BadInput(f"the release date, {release}, has not come")
+    chosen = None if only is None else {_sealed_id(sealed_set, id) for id in only}
+    if chosen == set():
+        raise BadInput("a reveal needs at least one item")
+    count = len(sealed_set) if chosen is None else len(chosen)
+    # With the seed, anyone who has the pool could name the items that stay shut.
+    terms = (
+        RevealTerms(revealed=count, seed=sealed_set.seed)
+        if count == len(sealed_set)
+        else RevealTerms(revealed=count, reason=reason.strip())
+    )
+    source = commitment.manifest
+    manifest = Manifest(
+        kind="reveal", provenance=source.provenance, capture="live", task=source.task, terms=stored(terms)
+    )
+    with closing(scratch_journal(SCHEMA)) as staged:
+        for id, row, body in sealed_set.records():
+            shown = body if chosen is None or id in chosen else None
+            staged.execute("INSERT INTO items VALUES (?, ?, ?, ?)", (len(id), id, row, shown))
+        return write_receipt(
+            Path(output),
+            with_parents(manifest, [("reveals", commitment)]),
+            signing_key(key),
+            chunks=staged_chunks(staged, manifest.plan, work),
+            parents=[commitment],
+            work=work,
+        )
+
+
+def revealed_records(reveals: Sequence[Verified]) -> Iterator[tuple[ItemRow, bytes]]:
+    """The row and body of each item that any of these reveals of one commitment opens, once and in order."""
+    merged = heapq.merge(*map(_opened, reveals), key=lambda record: item_order(record[0].id))
+    return (next(records) for _, records in groupby(merged, lambda record: record[0].id))
+
+
+def _opened(receipt: Verified) -> Iterator[tuple[ItemRow, bytes]]:
+    for chunk in receipt.chunks:
+        rows = decode_rows("items", chunk.row_bytes("items"))
+        yield from ((row, body) for row, body in zip(rows, chunk.body_lines("items", rows), strict=True) if body)
+
+
+def _sealed_id(sealed_set: OpenedSet, item_id: str) -> str:
+    item = sealed_set.find(item_id)
+    if item is None:
+        raise BadInput(f"{sealed_set.commitment.path} has no item {item_id!r}")
+    return item.id

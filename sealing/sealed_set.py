@@ -1,0 +1,150 @@
+"""A commitment with its vault open: the items themselves, and the matching of a run's items to them."""
+
+import sqlite3
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from blake3 import blake3
+
+from evalreceipts.receipts.bodies import ItemBody
+from evalreceipts.receipts.chunks import DECODERS, encode_row
+from evalreceipts.receipts.digests import PREFIX, short
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.files import PathLike
+from evalreceipts.receipts.importers.item_table import as_content
+from evalreceipts.receipts.items import Item, item_from, require_name
+from evalreceipts.receipts.keys import SigningKey
+from evalreceipts.receipts.rows import ItemRow
+from evalreceipts.receipts.values import decode_value, encode_value
+from evalreceipts.sealing.draw import seed_digest
+from evalreceipts.sealing.item_vault import read_item_vault
+from evalreceipts.sealing.scratch import scratch_journal
+from evalreceipts.sealing.terms import commitment_terms
+from evalreceipts.verify.checks import counted
+from evalreceipts.verify.verified import Verified
+from evalreceipts.verify.wording import first_few
+
+# `claim` is the ID under which the run that is being matched gave this item.
+_SCHEMA = """
+CREATE TABLE sealed (id TEXT UNIQUE, original TEXT UNIQUE, content BLOB, claim TEXT, row BLOB);
+CREATE TABLE bodies (body BLOB);
+CREATE INDEX contents ON sealed (content, claim);
+"""
+_RECORDS = "SELECT row, body FROM sealed JOIN bodies ON bodies.rowid = sealed.rowid"
+
+
+def open_sealed_set(
+    commitment: Verified, vault: PathLike, *, identities: Sequence[PathLike] = (), key: SigningKey | None = None
+) -> "OpenedSet":
+    """Open the vault with `identities` or `key`, and check that it holds exactly what was committed to."""
+    return OpenedSet(commitment, Path(vault), identities, key)
+
+
+class OpenedSet:
+    """It is a `SealedSet`, for one run at a time."""
+
+    def __init__(self, commitment: Verified, vault: Path, identities: Sequence[PathLike], key: SigningKey | None):
+        self.commitment = commitment
+        self.terms = commitment_terms(commitment.manifest, commitment.path)
+        self._journal = scratch_journal(_SCHEMA)
+        self.close = weakref.finalize(self, self._journal.close)
+        foreign = BadInput(f"{vault} is not the vault of {commitment.path}: it holds other items, or other salts")
+        try:
+            self.seed = read_item_vault(vault, self._add, key=key, identities=identities)
+        except sqlite3.IntegrityError:
+            raise foreign from None
+        rows = blake3()
+        for (row,) in self._journal.stream("SELECT row FROM sealed ORDER BY length(id), id"):
+            rows.update(row + b"\n")
+        promised = commitment.manifest.components.get("items"), self.terms.draw and self.terms.draw.seed
+        if (PREFIX + rows.hexdigest(), self.seed and seed_digest(self.seed)) != promised:
+            raise foreign
+
+    def __len__(self) -> int:
+        return self.commitment.manifest.plan.items
+
+    def items(self) -> Iterator[Item]:
+        """In the order in which they were given. `id` is the opaque ID, and `original_id` the one they came with."""
+        return (_item(*record) for record in self._journal.stream(f"{_RECORDS} ORDER BY sealed.rowid"))
+
+    def records(self) -> Iterator[tuple[str, bytes, bytes]]:
+        """Each item's opaque ID, row and body, as they are stored."""
+        return self._journal.stream("SELECT id, row, body FROM sealed JOIN bodies ON bodies.rowid = sealed.rowid")
+
+    def find(self, item_id: str) -> Item | None:
+        """By its opaque ID, or by the one that it came with."""
+        query = f"{_RECORDS} WHERE id=?1 OR original=?1 ORDER BY id=?1 DESC"
+        found = self._journal.execute(query, (require_name(item_id, "an item's ID"),))
+        return _item(*found[0]) if found else None
+
+    def match(self, item: Item) -> Item:
+        """The committed item with this input and target. Metadata must agree wherever both have it."""
+        try:
+            return self._claim(item)
+        except BadInput:
+            self._forget_claims()
+            raise
+
+    def require_complete(self, matched: Iterable[str]) -> None:
+        self._forget_claims()
+        present = set(matched)
+        names = self._journal.stream("SELECT id, original FROM sealed ORDER BY rowid")
+        if missing := [f"{original!r} ({id})" for id, original in names if id not in present]:
+            count = f"{len(missing):,} of the {counted(len(self), 'committed item')}"
+            raise BadInput(f"{count} {'is' if len(missing) == 1 else 'are'} missing: {first_few(missing, 10)}")
+
+    def _add(self, row: ItemRow, body: bytes, item: Item) -> None:
+        values = (row.id, require_name(item.original_id, "an item's ID"), _content(item), encode_row(row))
+        self._journal.execute("INSERT INTO sealed VALUES (?, ?, ?, '', ?)", values)
+        self._journal.execute("INSERT INTO bodies VALUES (?)", (body,))
+
+    def _claim(self, item: Item) -> Item:
+        # A set may hold one question twice. Then an ID tells the twins apart, and failing that, their order.
+        values = (require_name(item.id, "an item's ID"), _content(item))
+        places = (
+            "WHERE content=?2 AND claim=?1",
+            "WHERE (id=?1 OR original=?1) AND +content=?2 AND +claim=''",
+            "WHERE content=?2 AND claim=''",
+        )
+        for place in places:
+            for record in self._journal.stream(f"{_RECORDS} {place}", values):
+                committed = _item(*record)
+                if not _differences(item, committed):
+                    self._journal.execute("UPDATE sealed SET claim=? WHERE id=?", (item.id, committed.id))
+                    return committed
+        raise BadInput(self._why_not(item))
+
+    def _why_not(self, item: Item) -> str:
+        where = f"the commitment {short(self.commitment.id)}"
+        twins = self._journal.execute(f"{_RECORDS} WHERE content=? LIMIT 1", (_content(item),))
+        meant = self.find(item.id) or (_item(*twins[0]) if twins else None)
+        if meant and (fields := _differences(item, meant)):
+            return f"item {item.id!r} was changed: it differs in its {' and '.join(fields)} from the item in {where}"
+        if meant:
+            return f"item {item.id!r} is extra: {where} has it once, as {meant.original_id!r}, and that was given too"
+        return f"item {item.id!r} is extra, or was changed: no item in {where} has its input and target"
+
+    def _forget_claims(self) -> None:
+        self._journal.execute("UPDATE sealed SET claim='' WHERE claim != ''")
+
+
+def _item(row: bytes, body: bytes) -> Item:
+    return item_from(DECODERS["items"].decode(row), decode_value(body, ItemBody, "a sealed item"))
+
+
+def _content(item: Item) -> bytes:
+    return blake3(encode_value([as_content(item.input), as_content(item.target)], sort_keys=True)).digest(20)
+
+
+def _differences(given: Item, committed: Item) -> list[str]:
+    def differ(mine: Any, theirs: Any) -> bool:
+        if type(mine) is str and mine == theirs:
+            return False
+        return encode_value(as_content(mine), sort_keys=True) != encode_value(as_content(theirs), sort_keys=True)
+
+    pairs = {"input": (given.input, committed.input), "target": (given.target, committed.target)}
+    for name in given.metadata.keys() & committed.metadata.keys():
+        pairs[f"column {name!r}"] = given.metadata[name], committed.metadata[name]
+    return sorted(name for name, pair in pairs.items() if differ(*pair))
