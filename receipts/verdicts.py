@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from evalreceipts.receipts.bodies import Event, VerdictBody
-from evalreceipts.receipts.credentials import scrub
+from evalreceipts.receipts.credentials import looks_like_credential, scrub
 from evalreceipts.receipts.decimals import Number, decimal_text
 from evalreceipts.receipts.derive import tripwire_names, usage
 from evalreceipts.receipts.digests import digest_of
@@ -27,6 +27,7 @@ class JudgeIdentity(msgspec.Struct, frozen=True, dict=True):
     """A judge is its content: `definition` holds whatever decides its verdicts, and `name` is only a label.
 
     `scale` is the worst and best value that it can give. `scales` overrides that for single criteria.
+    A `verbatim` definition is one that a replay rebuilds the judge from, so it is refused rather than scrubbed.
     """
 
     name: str
@@ -38,6 +39,7 @@ class JudgeIdentity(msgspec.Struct, frozen=True, dict=True):
     scales: dict[str, tuple[Number, Number]] = {}
     weights: dict[str, str] = {}
     sample: str = ""
+    verbatim: bool = False
 
     @cached_property
     def blob(self) -> bytes:
@@ -45,7 +47,10 @@ class JudgeIdentity(msgspec.Struct, frozen=True, dict=True):
         content = {"kind": self.kind, "basis": self.basis, "model": self.model, "scale": _spell(self.scale)}
         content |= {"scales": scales, "weights": self.weights}  # type: ignore[dict-item]
         stated = {key: list(value) if isinstance(value, tuple) else value for key, value in content.items() if value}
-        return encode_blob(stated | {"definition": scrub(self.definition)})
+        blob = encode_blob(stated | {"definition": self.definition if self.verbatim else scrub(self.definition)})
+        if self.verbatim and looks_like_credential(blob.decode()):
+            raise BadInput(f"the judge {self.name!r} holds what looks like an API key, and a receipt never records one")
+        return blob
 
     @cached_property
     def digest(self) -> str:

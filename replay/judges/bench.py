@@ -1,0 +1,63 @@
+"""The judges of one round, sitting together on each attempt. A run, a rescore and a replay all judge through this."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from evalreceipts.receipts.bodies import AttemptBody
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.items import Item, require_name
+from evalreceipts.receipts.rows import Cause
+from evalreceipts.receipts.verdicts import JudgeIdentity, Verdict
+from evalreceipts.replay.judges.blend import Blend
+from evalreceipts.replay.judges.protocol import Case, Judge, Question, Reply, case_of, withheld
+
+Ask = Callable[[Question], Reply]
+# By judge digest, one for each of its questions.
+Replies = Mapping[str, Sequence[Reply]]
+
+
+def case_or_cause(item: Item | None, body: AttemptBody | None, arm: str, repeat: int) -> Case | Cause:
+    """For an attempt that ran. One that broke off before any output leaves nothing to judge."""
+    if item is None or body is None:
+        return "redacted"
+    if body.failure is not None and body.failure.kind != "refused" and body.output in (None, ""):
+        return "no_output"
+    return case_of(item, body, arm, repeat)
+
+
+class Bench:
+    """A blend brings its parts with it. A judge that is given twice sits once."""
+
+    def __init__(self, judges: Iterable[Judge | Blend]) -> None:
+        sitting: dict[str, Judge | Blend] = {}
+        for given in judges:
+            for judge in (*given.parts, given) if isinstance(given, Blend) else (given,):
+                name = require_name(judge.identity.name, "a judge's name")
+                twin = sitting.setdefault(judge.identity.digest, judge).identity
+                if twin.name != name:
+                    raise BadInput(
+                        f"the judges {twin.name!r} and {name!r} have the same content, so they are one judge"
+                    )
+        names = [judge.identity.name for judge in sitting.values()]
+        for name in {name for name in names if names.count(name) > 1}:
+            raise BadInput(f"two different judges are named {name!r}; give one another `name` in its TOML file")
+        self.judges = [judge for judge in sitting.values() if not isinstance(judge, Blend)]
+        self.blends = [judge for judge in sitting.values() if isinstance(judge, Blend)]
+        self.identities: list[JudgeIdentity] = [judge.identity for judge in sitting.values()]
+        # The judges that may put questions to a model.
+        self.asking = [judge for judge in self.judges if type(judge).questions is not Judge.questions]
+        self._digests = [judge.identity.digest for judge in self.judges]
+
+    def ask(self, case: Case, ask: Ask) -> Replies:
+        return {judge.identity.digest: list(map(ask, judge.questions(case))) for judge in self.asking}
+
+    def verdicts(self, case: Case | Cause, replies: Replies | None = None) -> dict[str, Sequence[Verdict]]:
+        """By judge digest. Given a cause in place of a case, every judge withholds, bar one that had only a sample."""
+        said: dict[str, Sequence[Verdict]] = {}
+        for digest, judge in zip(self._digests, self.judges, strict=True):
+            if isinstance(case, str):
+                said[digest] = () if judge.identity.sample else (withheld(case),)
+            else:
+                said[digest] = judge.verdicts(case, replies.get(digest, ()) if replies else ())
+        for blend in self.blends:
+            said[blend.identity.digest] = (blend.verdict(said),)
+        return said

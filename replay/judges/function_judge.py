@@ -1,0 +1,152 @@
+"""The user's Python function as a judge. Its source is stored as evidence, and is never run from a receipt."""
+
+import copy
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from evalreceipts.receipts.attempt import describe_error
+from evalreceipts.receipts.coverage import outcome_fault
+from evalreceipts.receipts.credentials import scrub_text
+from evalreceipts.receipts.decimals import parse_decimal
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.items import require_name
+from evalreceipts.receipts.plan import Basis
+from evalreceipts.receipts.rows import Subject, VerdictRow
+from evalreceipts.receipts.verdicts import JudgeIdentity, Verdict
+from evalreceipts.replay.judges.model_judge import Scale, require_scale
+from evalreceipts.replay.judges.protocol import Case, Judge, Reply, withheld
+from evalreceipts.replay.judges.user_code import UserCode
+
+_FIELDS = (*Case.__struct_fields__, "text")
+_WORDS = {"pass": True, "fail": False, "abstain": None}
+_RESERVED = ("mark", "reason", "tripwires")
+
+
+class FunctionJudge(Judge):
+    """A function from a file travels to workers as that file's text. One given as an object stays in this process."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any] | UserCode,
+        name: str | None = None,
+        *,
+        scale: Scale | None = None,
+        basis: Basis = "objective",
+    ) -> None:
+        self._function = function
+        self.portable = isinstance(function, UserCode)
+        if isinstance(function, UserCode):
+            own_name, definition = function.name, {"function": function.name, "source": function.source}
+        else:
+            own_name, definition = function.__name__, _definition_of(function)
+        self.identity = JudgeIdentity(name or own_name, definition, basis, scale=require_scale(scale))
+        self._wanted = _wanted_fields(self._callable(), own_name)
+
+    def verdicts(self, case: Case, replies: Sequence[Reply] = ()) -> Sequence[Verdict]:
+        function = self._callable()
+        try:
+            # A copy, so that one judge cannot change what the next one sees.
+            given = [(name, copy.deepcopy(getattr(case, field) if field else case)) for name, field in self._wanted]
+            result = function(*(value for name, value in given if not name), **{n: value for n, value in given if n})
+            if inspect.iscoroutine(result):
+                import asyncio
+
+                result = asyncio.run(result)
+        except (Exception, SystemExit) as error:
+            return (withheld("failed", scrub_text(describe_error(error))),)
+        try:
+            return self._sound(_verdicts_of(result))
+        except (BadInput, TypeError, msgspec.ValidationError) as error:
+            return (withheld("malformed", str(error)),)
+
+    def _callable(self) -> Any:
+        return self._function.load() if isinstance(self._function, UserCode) else self._function
+
+    def _sound(self, verdicts: list[Verdict]) -> list[Verdict]:
+        """A bad mark is withheld here, where it costs one verdict and not the whole receipt."""
+        if len({verdict.criterion for verdict in verdicts}) != len(verdicts) or not verdicts:
+            raise BadInput("the function must return one verdict for each criterion")
+        return list(map(self._on_scale, verdicts))
+
+    def _on_scale(self, verdict: Verdict) -> Verdict:
+        if verdict.criterion:
+            require_name(verdict.criterion, "a criterion")
+        said = {field: getattr(verdict, field) for field in ("outcome", "value", "preferred", "cause")}
+        row = msgspec.convert({"item": "", "judge": "", "subjects": [Subject(arm="")], **said}, VerdictRow)
+        if fault := outcome_fault(row):
+            raise BadInput(f"the verdict {fault}")
+        scale = self.identity.scale_of("")
+        if (
+            scale
+            and verdict.value
+            and not parse_decimal(scale[0]) <= parse_decimal(verdict.value) <= parse_decimal(scale[1])
+        ):
+            reason = f"{verdict.value} is outside the scale of {' to '.join(scale)}"
+            return msgspec.structs.replace(verdict, outcome="withheld", value=None, cause="malformed", reason=reason)
+        return verdict
+
+
+def _verdicts_of(result: Any) -> list[Verdict]:
+    if isinstance(result, Verdict):
+        return [result]
+    if isinstance(result, list | tuple) and all(isinstance(member, Verdict) for member in result):
+        return list(result)
+    if not isinstance(result, Mapping):
+        return [_verdict_of(result, "")]
+    marks = {"": result["mark"]} if "mark" in result else {}
+    marks |= {require_name(name, "a criterion"): mark for name, mark in result.items() if name not in _RESERVED}
+    tripwires = result.get("tripwires") or ()
+    tripwires = (tripwires,) if isinstance(tripwires, str) else tuple(map(str, tripwires))
+    if not marks and "tripwires" in result:
+        marks = {"": not tripwires}
+    verdicts = [_verdict_of(mark, criterion) for criterion, mark in marks.items()]
+    for first in verdicts[:1]:
+        reason = str(result.get("reason") or first.reason)
+        verdicts[0] = msgspec.structs.replace(first, reason=reason, tripwires=first.tripwires + tripwires)
+    return verdicts
+
+
+def _verdict_of(mark: Any, criterion: str) -> Verdict:
+    if isinstance(mark, Verdict):
+        return msgspec.structs.replace(mark, criterion=criterion)
+    try:
+        return Verdict.of(_WORDS.get(mark, mark) if isinstance(mark, str) else mark, criterion=criterion)
+    except BadInput as error:
+        return Verdict("withheld", cause="malformed", criterion=criterion, reason=str(error))
+
+
+def _wanted_fields(function: Any, name: str) -> list[tuple[str, str]]:
+    """For each argument: its keyword, or "" if it is positional; and its field of the case, or "" for all of it."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        raise BadInput(f"`{name}` is not a function") from None
+    wanted = []
+    for parameter in parameters:
+        keyword = "" if parameter.kind == parameter.POSITIONAL_ONLY else parameter.name
+        if parameter.name in _FIELDS:
+            wanted.append((keyword, parameter.name))
+        elif parameter.default is parameter.empty and parameter.kind < parameter.VAR_KEYWORD:
+            if parameter.name != "case" and len(parameters) > 1:
+                raise BadInput(
+                    f"`{name}` takes `{parameter.name}`; a judge takes `case`, or any of {', '.join(_FIELDS)}"
+                )
+            wanted.append(("" if parameter.kind == parameter.VAR_POSITIONAL else keyword, ""))
+    if not wanted:
+        raise BadInput(f"`{name}` takes nothing to judge; give it `case`, or any of {', '.join(_FIELDS)}")
+    return wanted
+
+
+def _definition_of(function: Callable[..., Any]) -> dict[str, Any]:
+    try:
+        source = inspect.getsource(function)
+    except (OSError, TypeError):
+        raise BadInput(
+            "a judge is identified by its source, and this one's cannot be found; put it in a file"
+        ) from None
+    enclosed = inspect.getclosurevars(function).nonlocals
+    plain = {name: value for name, value in enclosed.items() if isinstance(value, str | int | float | None)}
+    return {"function": function.__name__, "source": source, **({"enclosed": plain} if plain else {})}

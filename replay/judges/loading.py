@@ -1,0 +1,150 @@
+"""From what the user typed to a judge: a built-in's name, FILE.toml, FILE.py:function or inspect:SCORER."""
+
+import difflib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.files import PathLike
+from evalreceipts.receipts.settings import convert_settings, read_toml
+from evalreceipts.receipts.tables import parse_json, read_text
+from evalreceipts.replay.judges.blend import Blend
+from evalreceipts.replay.judges.builtin import CHECKS, checker
+from evalreceipts.replay.judges.function_judge import FunctionJudge
+from evalreceipts.replay.judges.model_judge import DEFAULT_PROMPT, Scale, model_judge
+from evalreceipts.replay.judges.protocol import Judge
+from evalreceipts.replay.judges.user_code import UserCode
+
+JudgeSpec = PathLike | Judge | Blend | Callable[..., Any]
+
+
+class _File(msgspec.Struct, forbid_unknown_fields=True):
+    pass
+
+
+class _ModelFile(_File):
+    model: str
+    rubric: str | list[str] | dict[str, str]
+    scale: Scale | None = None
+    prompt: str = DEFAULT_PROMPT
+    show_target: bool = True
+    structured: bool = True
+    temperature: int | float | None = None
+    max_tokens: int | None = None
+    seed: int | None = None
+    settings: dict[str, Any] = {}
+
+
+class _FunctionFile(_File):
+    function: str
+    scale: Scale | None = None
+    basis: Literal["objective", "subjective"] = "objective"
+
+
+class _Part(_File):
+    judge: str
+    weight: int | float
+    criterion: str = ""
+
+
+class _BlendFile(_File):
+    parts: list[_Part]
+
+
+def load_judge(spec: JudgeSpec, folder: Path = Path()) -> Judge | Blend:
+    """Paths are relative to `folder`. This can run the user's code, so `spec` must never come from a receipt."""
+    if isinstance(spec, str | Path):
+        return _load(str(spec).strip(), folder, in_blend=False)
+    return spec if hasattr(spec, "identity") else FunctionJudge(spec)  # type: ignore[return-value, arg-type]
+
+
+def _load(spec: str, folder: Path, *, in_blend: bool) -> Judge | Blend:
+    if spec in CHECKS:
+        return checker(spec)
+    if spec.lower().endswith(".toml"):
+        return _from_file(folder / spec, in_blend=in_blend)
+    if spec.startswith("inspect:") or ".py" in spec.lower():
+        return _from_code(spec, folder)
+    close = difflib.get_close_matches(spec.lower(), CHECKS, n=1)
+    raise BadInput(
+        f"there is no judge {spec!r}{f' (did you mean {close[0]}?)' if close else ''}; "
+        f"a judge is FILE.toml, FILE.py:function, inspect:SCORER or one of {', '.join(CHECKS)}"
+    )
+
+
+def _from_code(spec: str, folder: Path, name: str | None = None, **options: Any) -> Judge:
+    scorer: str | UserCode = spec.removeprefix("inspect:")
+    if scorer == spec:
+        file, _, function = spec.rpartition(":")
+        if not file.lower().endswith(".py") or not function:
+            raise BadInput(f"name the function in {spec!r}, as FILE.py:function")
+        scorer = UserCode.read(folder / file.removesuffix(":"), function)
+        if not hasattr(scorer.load(), "__registry_info__"):
+            return FunctionJudge(scorer, name, **options)
+    from evalreceipts.replay.judges.inspect_scorer import inspect_judge
+
+    return inspect_judge(scorer, name, **options)
+
+
+def _from_file(path: Path, *, in_blend: bool) -> Judge | Blend:
+    keys = read_toml(path)
+    try:
+        name = keys.pop("name", None)
+        if name is not None and (not isinstance(name, str) or not name.strip()):
+            raise BadInput("`name` must be text, and not blank")
+        kinds = [kind for kind in ("checker", "model", "function", "parts") if kind in keys]
+        if len(kinds) != 1:
+            raise BadInput(
+                "a judge file has exactly one of the keys `checker`, `model`, `function` and `parts`; "
+                f"this one has {', '.join(keys) or 'none'}"
+            )
+        if kinds == ["parts"] and in_blend:
+            raise BadInput("a blend cannot be a part of a blend")
+        return _READERS[kinds[0]](keys, name or path.stem, path.parent)
+    except BadInput as error:
+        raise BadInput(f"{path}: {str(error).removeprefix(': ')}") from None
+
+
+def _checker(keys: dict[str, Any], name: str, folder: Path) -> Judge:
+    kind = keys.pop("checker")
+    if kind == "json-schema" and isinstance(schema := keys.get("schema"), str):
+        inline = schema.lstrip().startswith("{")
+        keys["schema"] = parse_json(schema if inline else read_text(folder / schema), "`schema`" if inline else schema)
+    return checker(kind, name, **keys)
+
+
+def _model(keys: dict[str, Any], name: str, folder: Path) -> Judge:
+    options = msgspec.structs.asdict(convert_settings(keys, _ModelFile, ""))
+    for setting in ("temperature", "max_tokens", "seed"):
+        if (value := options.pop(setting)) is not None and options["settings"].setdefault(setting, value) != value:
+            raise BadInput(f"`{setting}` is given twice")
+    return model_judge(name, **options)
+
+
+def _function(keys: dict[str, Any], name: str, folder: Path) -> Judge:
+    file = convert_settings(keys, _FunctionFile, "")
+    return _from_code(file.function, folder, name, **{key: getattr(file, key) for key in keys if key != "function"})
+
+
+def _blend(keys: dict[str, Any], name: str, folder: Path) -> Blend:
+    judges, weights = [], {}
+    for part in convert_settings(keys, _BlendFile, "").parts:
+        judge = _load(part.judge, folder, in_blend=True)
+        assert not isinstance(judge, Blend)
+        score = judge.identity.name + (f"/{part.criterion}" if part.criterion else "")
+        if score in weights:
+            raise BadInput(f"the blend names {score!r} twice")
+        judges.append(judge)
+        weights[score] = part.weight
+    return Blend(name, judges, weights)
+
+
+_READERS: dict[str, Callable[[dict[str, Any], str, Path], Judge | Blend]] = {
+    "checker": _checker,
+    "model": _model,
+    "function": _function,
+    "parts": _blend,
+}

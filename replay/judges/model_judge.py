@@ -1,0 +1,157 @@
+"""A model as a judge. Its request follows from its definition and the case, and its verdicts from the reply."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import msgspec
+
+from evalreceipts.receipts.credentials import scrub
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.items import require_name
+from evalreceipts.receipts.verdicts import JudgeIdentity, Verdict
+from evalreceipts.replay.judges.checker import accepted_answers
+from evalreceipts.replay.judges.delimiting import DATA_NOTICE, delimited
+from evalreceipts.replay.judges.protocol import Case, Judge, Question, Reply, withheld
+from evalreceipts.replay.judges.strict_reply import read_reply
+
+Mark = Literal["pass", "fail", "abstain"] | int | float
+Scale = tuple[int | float, int | float]
+
+DEFAULT_PROMPT = "You are an impartial judge. Judge the answer by the rubric alone, and not by its length or its tone."
+# A judge sees one case, with no tools, and gives one reply.
+_FORBIDDEN_SETTINGS = {
+    "messages", "system", "model", "tools", "tool_choice", "functions", "function_call", "web_search_options",
+    "mcp_servers", "n", "stream", "response_format", "extra_body", "extra_headers", "extra_query", "base_url",
+}  # fmt: skip
+
+
+class ModelDefinition(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """`system` is the whole system prompt, rubric and all. With no `criteria`, the judge gives one mark."""
+
+    model: str
+    system: str
+    criteria: list[str]
+    scale: Scale | None
+    show_target: bool
+    settings: dict[str, Any]
+    structured: bool
+    version: Literal[1] = 1
+
+
+class _Said(msgspec.Struct, forbid_unknown_fields=True):
+    reason: str
+
+
+class _PassFail(_Said):
+    verdict: Literal["pass", "fail", "abstain"]
+
+
+class _Scored(_Said):
+    score: Literal["abstain"] | int | float
+
+
+class _Marked(_Said):
+    marks: dict[str, Mark]
+
+
+class ModelJudge(Judge):
+    portable = True
+
+    def __init__(self, name: str, definition: ModelDefinition) -> None:
+        self.definition = definition
+        stored = msgspec.to_builtins(definition) | {"scale": definition.scale and list(definition.scale)}
+        self.identity = JudgeIdentity(
+            name, stored, "subjective", "model", definition.model, definition.scale, verbatim=True
+        )
+        self._schema = _schema(definition) if definition.structured else None
+
+    def questions(self, case: Case) -> Sequence[Question]:
+        definition = self.definition
+        target = {"TARGET": case.target} if definition.show_target and accepted_answers(case.target) else {}
+        user = delimited({"TASK": case.input, **target, "ANSWER": case.output})
+        return (Question(definition.model, definition.system, user, definition.settings, self._schema),)
+
+    def verdicts(self, case: Case, replies: Sequence[Reply] = ()) -> Sequence[Verdict]:
+        """The reply is stored once, with the first verdict."""
+        [reply], criteria = replies, self.definition.criteria
+        said = read_reply(reply, _Marked if criteria else _Scored if self.definition.scale else _PassFail)
+        if isinstance(said, Verdict):
+            return (said,)
+        marks: dict[str, Mark] = said.marks if criteria else {"": msgspec.structs.astuple(said)[1]}  # type: ignore[attr-defined]
+        if criteria and set(marks) != set(criteria):
+            return (withheld("malformed", "the reply does not mark exactly the rubric's lines", reply),)
+        verdicts = [self._verdict(criterion, marks[criterion]) for criterion in criteria or [""]]
+        if any(verdict.cause == "malformed" for verdict in verdicts):
+            return (withheld("malformed", "the reply gives a mark that is not on the scale", reply),)
+        return [msgspec.structs.replace(verdicts[0], reason=said.reason, events=reply), *verdicts[1:]]
+
+    def _verdict(self, criterion: str, mark: Mark) -> Verdict:
+        scale = self.definition.scale
+        if mark == "abstain":
+            return Verdict.of(None, criterion=criterion)
+        if isinstance(mark, str):
+            return withheld("malformed") if scale else Verdict.of(mark == "pass", criterion=criterion)
+        on_scale = scale and scale[0] <= mark <= scale[1]
+        return Verdict.of(mark, criterion=criterion) if on_scale else withheld("malformed")
+
+
+def model_judge(
+    name: str,
+    model: str,
+    rubric: str | list[str] | dict[str, str],
+    *,
+    scale: Scale | None = None,
+    prompt: str = DEFAULT_PROMPT,
+    show_target: bool = True,
+    structured: bool = True,
+    settings: dict[str, Any] | None = None,
+) -> ModelJudge:
+    """A `rubric` of several lines gets a mark for each: a list numbers them, and a mapping names them."""
+    lines = {str(n): line for n, line in enumerate(rubric, 1)} if isinstance(rubric, list) else rubric
+    if not lines or not all(text.strip() for text in ([lines] if isinstance(lines, str) else lines.values())):
+        raise BadInput("the rubric, or one of its lines, is empty")
+    if not all(model.partition("/")):
+        raise BadInput(f"a judge's model is PROVIDER/NAME, such as openai/gpt-4o-mini, not {model!r}")
+    settings = {"max_tokens": 1024} | (settings or {})
+    for key in settings:
+        if key in _FORBIDDEN_SETTINGS or scrub({key: settings[key]}) != {key: settings[key]}:
+            raise BadInput(f"a judge cannot have the setting `{key}`: it gets one case, no tools and no credentials")
+    criteria = [] if isinstance(lines, str) else [require_name(line, "a rubric line's name") for line in lines]
+    text = lines if isinstance(lines, str) else "\n".join(f"{line}: {text.strip()}" for line, text in lines.items())
+    blocks = "TASK is what was asked, TARGET (if present) is a reference answer, and ANSWER is what you judge."
+    parts = prompt.strip(), f"{DATA_NOTICE} {blocks}", f"Rubric:\n{text.strip()}", _form(criteria, require_scale(scale))
+    return ModelJudge(
+        name, ModelDefinition(model, "\n\n".join(parts), criteria, scale, show_target, settings, structured)
+    )
+
+
+def require_scale(scale: Scale | None) -> Scale | None:
+    if scale is not None and not -math.inf < scale[0] < scale[1] < math.inf:
+        raise BadInput(f"a scale rises from its worst value to its best, such as [1, 5], not {list(scale)}")
+    return scale
+
+
+def _form(criteria: list[str], scale: Scale | None) -> str:
+    mark = (
+        f'a number from {scale[0]} (worst) to {scale[1]} (best) | "abstain"' if scale else '"pass" | "fail" | "abstain"'
+    )
+    marks = ", ".join(f"{msgspec.json.encode(criterion).decode()}: {mark}" for criterion in criteria)
+    field = f'"marks": {{{marks}}}' if criteria else f'"{"score" if scale else "verdict"}": {mark}'
+    return (
+        f'Reply with one JSON object and nothing else: {{"reason": "one or two sentences", {field}}}\n'
+        "Abstain only if the data cannot decide."
+    )
+
+
+def _schema(definition: ModelDefinition) -> dict[str, Any]:
+    def closed(properties: dict[str, Any]) -> dict[str, Any]:
+        return {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
+
+    mark: dict[str, Any] = {"type": "string", "enum": ["pass", "fail", "abstain"]}
+    if definition.scale:
+        mark = {"anyOf": [{"type": "number"}, {"type": "string", "enum": ["abstain"]}]}
+    field = {"score" if definition.scale else "verdict": mark}
+    if definition.criteria:
+        field = {"marks": closed(dict.fromkeys(definition.criteria, mark))}
+    return closed({"reason": {"type": "string"}, **field})

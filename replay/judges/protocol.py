@@ -1,0 +1,71 @@
+"""What a judge is given, and what it must do. A judge does no I/O of its own: it puts questions, and reads replies."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import msgspec
+
+from evalreceipts.receipts.bodies import AttemptBody, Event
+from evalreceipts.receipts.items import Item
+from evalreceipts.receipts.rows import Cause
+from evalreceipts.receipts.values import as_text
+from evalreceipts.receipts.verdicts import JudgeIdentity, Verdict
+
+PASS, FAIL = Verdict("pass"), Verdict("fail")
+
+# All that happened in answer to one question: any retries, and last the `ModelEvent` that ended it.
+Reply = list[Event]
+
+
+class Case(msgspec.Struct, frozen=True, gc=False):
+    """One attempt on one item. `metadata` is the item's; a table's extra columns are in `attempt_metadata`."""
+
+    id: str = ""
+    input: Any = None
+    target: Any = None
+    output: Any = None
+    metadata: dict[Any, Any] = {}
+    tags: dict[str, str] = {}
+    attempt_metadata: dict[Any, Any] = {}
+    events: list[Event] = []
+    arm: str = ""
+    repeat: int = 1
+
+    @property
+    def text(self) -> str:
+        """The output as text: "" if there is none, and JSON if it is not a string."""
+        return as_text(self.output)
+
+
+def case_of(item: Item, body: AttemptBody, arm: str, repeat: int) -> Case:
+    return Case(
+        item.id, item.input, item.target, body.output, item.metadata, item.tags, body.metadata, body.events, arm, repeat
+    )
+
+
+class Question(msgspec.Struct, frozen=True):
+    """One request to `model`, with no tools. `schema`, if any, is the JSON Schema that its reply is asked to fit."""
+
+    model: str
+    system: str
+    user: str
+    settings: dict[str, Any]
+    schema: dict[str, Any] | None = None
+
+
+class Judge(Protocol):
+    """Subclass this, set `identity` and write `verdicts`. Both methods must be pure for a replay to check them."""
+
+    identity: JudgeIdentity
+    # Whether it can be pickled and run in another process.
+    portable: bool = False
+
+    def questions(self, case: Case) -> Sequence[Question]:
+        return ()
+
+    def verdicts(self, case: Case, replies: Sequence[Reply] = ()) -> Sequence[Verdict]:
+        """One for each criterion. `replies` answer `questions`, in order. A judge of a sample gives none outside it."""
+
+
+def withheld(cause: Cause, reason: str = "", events: Sequence[Event] = ()) -> Verdict:
+    return Verdict("withheld", cause=cause, reason=reason, events=list(events))
