@@ -78,7 +78,7 @@ class ItemMeans:
         if reach is None:
             return Difference(mean, None, items)
         # Every item differs alike, so the t interval would have no width, and two items would prove a lead.
-        # This share of items could differ otherwise and yet go unseen (Clopper-Pearson), by as much as the scale allows.
+        # This share of items could differ otherwise and go unseen (Clopper-Pearson), by all that the scale allows.
         unseen = 1 - 0.025 ** (1 / items)
         return Difference(mean, (mean - unseen * (reach + mean), mean + unseen * (reach - mean)), items)
 

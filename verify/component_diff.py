@@ -1,0 +1,169 @@
+"""Which components of two receipts differ, and how. Where a copy cannot tell, neither does this."""
+
+from typing import Any, Literal
+
+import msgspec
+from blake3 import blake3
+
+from evalreceipts.receipts.digests import short
+from evalreceipts.receipts.manifest import STORED_COMPONENTS, Component, Manifest
+from evalreceipts.receipts.plan import JudgeEntry
+from evalreceipts.receipts.salts import decode_blob
+from evalreceipts.receipts.values import encode_value
+from evalreceipts.receipts.work import Work
+from evalreceipts.verify.changes import Change, changes_between
+from evalreceipts.verify.checks import counted
+from evalreceipts.verify.chunk import Chunk
+from evalreceipts.verify.record_diff import ItemCounts
+from evalreceipts.verify.verified import Verified
+
+State = Literal["same", "changed", "undetermined", "not_recorded"]
+
+# Each costs the reading of two chunks.
+_ITEMS_OPENED = 20
+_LISTED_APART = ("format", "task", "plan", "components", "attachments", "chunks", "summary", "round")
+
+
+class ComponentDiff(msgspec.Struct, frozen=True):
+    name: str
+    state: State
+    note: str = ""
+    changes: list[Change] = []
+
+
+def diff_component(name: Component, a: Verified, b: Verified, items: ItemCounts, work: Work) -> ComponentDiff:
+    ours, theirs = (receipt.manifest.components.get(name) for receipt in (a, b))
+    if ours == theirs:
+        return ComponentDiff(name, "same" if ours else "not_recorded")
+    if name in STORED_COMPONENTS:
+        return _blob_diff(name, a, b, ours, theirs)
+    if name == "items":
+        return _items_diff(a, b, items, work)
+    if name == "judges":
+        return _judges_diff(a, b)
+    note = "" if ours and theirs else _only_in(ours)
+    return ComponentDiff(name, "changed", note, changes_between(_derived(name, a), _derived(name, b)))
+
+
+def other_changes(a: Verified, b: Verified) -> list[Change]:
+    """What differs in the manifests outside the components: kind, label, plan, terms and so on."""
+    return changes_between(_rest(a.manifest), _rest(b.manifest))
+
+
+def attachment_diffs(a: Verified, b: Verified) -> list[ComponentDiff]:
+    ours, theirs = a.manifest.attachments, b.manifest.attachments
+    names = [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
+    return [_blob_diff(name, a, b, ours.get(name), theirs.get(name)) for name in names]
+
+
+def _only_in(ours: str | None) -> str:
+    return f"recorded only in {'A' if ours else 'B'}"
+
+
+def _is_salted(manifest: Manifest) -> bool:
+    return manifest.sealed or manifest.kind in ("commitment", "reveal")
+
+
+def _blob_diff(name: str, a: Verified, b: Verified, ours: str | None, theirs: str | None) -> ComponentDiff:
+    if not ours or not theirs:
+        return ComponentDiff(name, "changed", _only_in(ours))
+    first, second = a.blob(ours), b.blob(theirs)
+    if first is not None and second is not None:
+        changes = changes_between(decode_blob(first, f"{name} in {a.path}"), decode_blob(second, f"{name} in {b.path}"))
+        return ComponentDiff(name, "changed" if changes else "same", changes=changes)
+    if _is_salted(a.manifest) or _is_salted(b.manifest):
+        return ComponentDiff(name, "undetermined", "salted and redacted; the private copies would tell")
+    return ComponentDiff(name, "changed", "the digests differ, but the content is redacted")
+
+
+def _derived(name: Component, receipt: Verified) -> Any:
+    manifest = receipt.manifest
+    if name == "task":
+        return msgspec.structs.asdict(manifest.task)
+    if name == "contract":
+        contract = manifest.parent("contract")
+        return {"id": contract, "terms": receipt.lineage[contract].manifest.terms} if contract else {}
+    players = {arm.name: dict(arm.seats, model=arm.model) if arm.seats else arm.model for arm in manifest.plan.arms}
+    return next(iter(players.values())) if len(players) == 1 else players
+
+
+def _judges_diff(a: Verified, b: Verified) -> ComponentDiff:
+    ours, theirs = ({judge.digest: judge for judge in receipt.manifest.plan.judges} for receipt in (a, b))
+    our_names, their_names = ({judge.name: judge for judge in judges.values()} for judges in (ours, theirs))
+    edited = {
+        name: (old, their_names[name])
+        for name, old in our_names.items()
+        if name in their_names and old.digest != their_names[name].digest
+    }
+    changes, note = [], ""
+    for name, (old, new) in edited.items():
+        first, second = a.blob(old.digest), b.blob(new.digest)
+        if first is None or second is None:
+            note = "a definition is redacted"
+            changes.append(Change(name, "changed", _judge_text(old), _judge_text(new)))
+        else:
+            changes += changes_between(*(decode_blob(blob, f"the judge {name!r}") for blob in (first, second)), name)
+    told = {judge.digest for judges in edited.values() for judge in judges}
+    changes += [Change(j.name, "removed", _judge_text(j)) for d, j in ours.items() if d not in theirs and d not in told]
+    changes += [
+        Change(j.name, "added", None, _judge_text(j)) for d, j in theirs.items() if d not in ours and d not in told
+    ]
+    return ComponentDiff("judges", "changed", note, changes)
+
+
+def _judge_text(judge: JudgeEntry) -> str:
+    return f"{judge.kind} judge {short(judge.digest)}, round {judge.round}" + (
+        f", {judge.model}" if judge.model else ""
+    )
+
+
+def _items_diff(a: Verified, b: Verified, items: ItemCounts, work: Work) -> ComponentDiff:
+    salted = _is_salted(a.manifest) or _is_salted(b.manifest)
+    if salted and not items.shared and items.only_a == items.only_b and not items.unlike:
+        # Sealing the same items twice gives them new salts and new IDs.
+        ours, theirs = _contents(a, work), _contents(b, work)
+        if ours is None or theirs is None:
+            return ComponentDiff("items", "undetermined", "sealed items have salts and opaque IDs, and are redacted")
+        if ours == theirs:
+            return ComponentDiff("items", "same", "the same content under other IDs, so attempts cannot be paired")
+        return ComponentDiff("items", "changed", "their content differs; sealed IDs cannot be paired")
+    parts = {
+        "only in A": items.only_a,
+        "only in B": items.only_b,
+        "with other content under the same ID": items.unlike,
+        "with other tags": items.retagged,
+    }
+    note = ", ".join(f"{counted(count, 'item')} {what}" for what, count in parts.items() if count)
+    changes = [Change(item, "removed") for item in items.examples["only_a"]]
+    changes += [Change(item, "added") for item in items.examples["only_b"]]
+    for place, item in enumerate(items.examples["unlike"] + items.examples["retagged"]):
+        if place >= _ITEMS_OPENED:
+            changes.append(Change(item, "changed"))
+            continue
+        first, second = (receipt.record(item) for receipt in (a, b))
+        if first.item and second.item:
+            changes += changes_between(*map(msgspec.structs.asdict, (first.item, second.item)), item)
+        else:
+            changes += changes_between(first.row.tags, second.row.tags, f"{item}.tags") or [Change(item, "changed")]
+    return ComponentDiff("items", "changed", note, changes)
+
+
+def _contents(receipt: Verified, work: Work) -> int | None:
+    """A fingerprint of the items that ignores salts, sealed IDs and order. None if any item is redacted."""
+    return None if receipt.redacted["items"] else sum(work.map(_chunk_contents, receipt.chunks))
+
+
+def _chunk_contents(chunk: Chunk) -> int:
+    items = filter(None, chunk.items(chunk.rows().items))
+    plain = ([item.original_id or item.id, item.input, item.target, item.metadata, item.tags] for item in items)
+    return sum(int.from_bytes(blake3(encode_value(value, sort_keys=True)).digest(256)) for value in plain)
+
+
+def _rest(manifest: Manifest) -> dict[str, Any]:
+    fields = {name: value for name, value in msgspec.structs.asdict(manifest).items() if name not in _LISTED_APART}
+    plan = manifest.plan
+    fields["parents"] = [f"{parent.relation} {parent.id}" for parent in manifest.parents]
+    fields["plan"] = {"repeats": list(plan.repeats), "on_error": plan.on_error, "sample": plan.sample}
+    fields["plan"]["arms"] = [arm.name for arm in plan.arms]
+    plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(fields))
+    return plain
