@@ -1,0 +1,137 @@
+"""What every command that calls models shares: its options, its estimate and its confirmation."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from decimal import ROUND_UP, Decimal
+from functools import wraps
+from typing import Any, TypeVar
+
+import click
+
+from evalreceipts.cli import options
+from evalreceipts.cli.terminal import notice, say, styled, table
+from evalreceipts.receipts.decimals import money_text
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.replay.models.access import Models
+from evalreceipts.replay.models.estimates import Estimate
+from evalreceipts.replay.models.names import is_fixture
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_OPTIONS = (
+    click.option("--dry-run", is_flag=True, help="Estimate calls, tokens and cost. Call nothing and write nothing."),
+    click.option("--budget", metavar="USD", help="Stop before the work, with its resumes, would cost more than this."),
+    click.option("--prices", type=options.PATH, metavar="FILE", help="Your own prices per million tokens, in TOML."),
+    options.yes_option,
+    click.option(
+        "--base-url", multiple=True, metavar="[PROVIDER=]URL", help="The endpoint, in place of PROVIDER_BASE_URL."
+    ),
+    click.option(
+        "--key-variable",
+        multiple=True,
+        metavar="[PROVIDER=]NAME",
+        help="The environment variable that holds the API key, in place of PROVIDER_API_KEY.",
+    ),
+    *(
+        click.option(f"--{name}", default=default, type=kind, metavar=metavar, show_default=True, help=help)
+        for name, default, kind, metavar, help in (
+            ("concurrency", Models.concurrency, int, "N", "Calls at once."),
+            ("timeout", Models.timeout, float, "SECONDS", "How long to wait for a reply."),
+            ("retries", Models.retries, int, "N", "Further tries of a call that fails."),
+            ("max-failures", Models.max_failures, int, "N", "Stop when N calls in a row fail; 0 for never."),
+        )
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Spending:
+    models: Models
+    dry_run: bool
+    yes: bool
+
+    def approve(self, estimate: Estimate) -> None:
+        """Returns if the calls may be made. Under --dry-run it prints the estimate and ends the command."""
+        if self.dry_run:
+            data = {"dry_run": True, "written": [], **estimate.as_json()}
+            options.reply(data, lambda: self._show(estimate))
+        self.models.check(estimate.models)
+        if not estimate.paid_calls:
+            return
+        cost = "an unknown cost" if estimate.cost is None else f"about {_about(estimate.cost)}"
+        calls = f"{estimate.paid_calls:,} call{'s' * (estimate.paid_calls != 1)}"
+        names = ", ".join(model for model in estimate.models if not is_fixture(model))
+        for line in self._remarks(estimate):
+            notice(styled("Notice: ", "warn"), line)
+        if self.yes:
+            notice(f"Making {calls} to {names}, at {cost}.")
+        options.confirm(f"Make {calls} to {names}, at {cost}?", yes=self.yes)
+
+    def _show(self, estimate: Estimate) -> None:
+        say(styled("Dry run: ", "strong"), "no model was called and nothing was written.")
+        say()
+        rows = [
+            (
+                line.model,
+                f"{line.calls:,}",
+                f"{line.tokens.fresh:,}",
+                f"{line.tokens.output:,}",
+                _about(line.cost),
+                styled("FIXTURE", "warn") if is_fixture(line.model) else line.price.source if line.price else "",
+            )
+            for line in estimate.models.values()
+        ]
+        numbers = ("calls", "input tokens", "output tokens", "cost")
+        if rows:
+            table(("model", *numbers, "price from"), rows, right=numbers)
+            say()
+        margin = "" if not estimate.cost else f", or {_about(estimate.with_contingency)} with 25% contingency"
+        say(f"Calls: {estimate.calls:,}. Estimated cost: {_about(estimate.cost)}{margin}.")
+        if estimate.paid_calls:
+            say("Prompts are estimated by their size, and replies at their token limit.")
+        for line in self._remarks(estimate):
+            say(line)
+
+    def _remarks(self, estimate: Estimate) -> list[str]:
+        remarks = [estimate.note] if estimate.note else []
+        if unpriced := [line.model for line in estimate.models.values() if line.price is None]:
+            remarks.append(f"No price is known for {', '.join(unpriced)}. You can give one with --prices FILE.")
+        ceiling = self.models.ceiling
+        if ceiling is not None and (estimate.with_contingency or 0) > ceiling:
+            remarks.append(f"The budget of ${money_text(ceiling)} may stop the work before its end.")
+        return remarks
+
+
+def spending_options(command: F) -> F:
+    """Adds the options above, which reach the command as one argument, `spending`."""
+
+    @wraps(command)
+    def with_spending(*, dry_run: bool, yes: bool, base_url: Any, key_variable: Any, **rest: Any) -> Any:
+        names = ("budget", "prices", "concurrency", "timeout", "retries", "max_failures")
+        models = Models(
+            base_url=_by_provider(base_url, "--base-url"),
+            key_variable=_by_provider(key_variable, "--key-variable"),
+            **{name: rest.pop(name) for name in names},
+        )
+        return command(spending=Spending(models, dry_run, yes), **rest)
+
+    for option in reversed(_OPTIONS):
+        option(with_spending)
+    return with_spending  # type: ignore[return-value]
+
+
+def _by_provider(values: Sequence[str], flag: str) -> str | dict[str, str]:
+    if all(re.match(r"\s*\w+\s*=", value) for value in values):
+        return options.named_values(values, f"{flag} PROVIDER=VALUE")
+    if len(values) > 1:
+        raise BadInput(f"{flag} is given more than once, so each must name its provider, as {flag} PROVIDER=VALUE")
+    return values[0]
+
+
+def _about(amount: Decimal | None) -> str:
+    """Rounded up to cents, or to two figures where that is finer."""
+    if amount is None:
+        return "unknown"
+    step = Decimal(1).scaleb(min(-2, amount.adjusted() - 1))
+    return f"${money_text((amount / step).to_integral_value(ROUND_UP) * step)}"

@@ -1,0 +1,207 @@
+"""Call models for one piece of work: within its budget, with recorded retries, and never paying twice."""
+
+import json
+import random
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from decimal import Decimal
+from typing import Any, Self, TypeVar
+
+import msgspec
+import tenacity
+
+from evalreceipts.receipts.bodies import Event, ModelEvent, RetryEvent
+from evalreceipts.receipts.errors import ReceiptError, Stopped
+from evalreceipts.receipts.journal import Journal
+from evalreceipts.replay.models.access import Models, require_price
+from evalreceipts.replay.models.budget import Budget
+from evalreceipts.replay.models.chat import Call, Request
+from evalreceipts.replay.models.endpoint import Answer, Endpoint
+from evalreceipts.replay.models.estimates import estimated_tokens
+from evalreceipts.replay.models.events import call_from, model_event
+from evalreceipts.replay.models.fixtures import Place, canned, fixture_response
+from evalreceipts.replay.models.kept import KeptCalls, call_key
+from evalreceipts.replay.models.names import FIXTURE, is_fixture, split_model
+from evalreceipts.replay.models.prices import Price, cost_of
+from evalreceipts.replay.models.replies import read_reply
+from evalreceipts.replay.models.threads import concurrently
+from evalreceipts.replay.models.wire import encode_request, wire_request
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_RESUME = "Finished calls are kept: run the same command to go on"
+_LONGEST_WAIT = 120.0
+_FIRST_WAIT = 0.5
+_WORTH_RETRYING = ("unreachable", "broken", "timeout", "garbled", "busy")
+# The server may have done the work, and charged for it.
+_PERHAPS_BILLED = ("broken", "timeout", "garbled")
+
+
+class Caller:
+    """Use it as a `with` block. Threads may share it. With no `journal`, nothing is kept for a resume."""
+
+    def __init__(self, models: Models | None = None, journal: Journal | None = None) -> None:
+        self.models = models or Models()
+        self.budget = Budget(self.models.ceiling, journal)
+        # Calls that this process sent, and calls that it took from the journal.
+        self.made = self.resumed = 0
+        self._kept = KeptCalls(journal, self.models)
+        self._endpoints: dict[str, Endpoint] = {}
+        self._failures: Counter[str] = Counter()
+        self._slots = threading.BoundedSemaphore(self.models.concurrency)
+        self._lock = threading.Lock()
+        self._halted = threading.Event()
+        self._why_halted = f"interrupted. {_RESUME}"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._halted.set()
+        for endpoint in self._endpoints.values():
+            endpoint.close()
+
+    def call(
+        self, model: str, request: Request, place: Place, *, seat: str = "", shares: Mapping[str, Decimal] | None = None
+    ) -> Call:
+        """`place` tells this call from every other of the work, so that a repeat is never served another's reply.
+
+        A call that fails is returned, with its error. `Stopped` is raised where going on would be pointless.
+        `shares` are further ceilings that the call counts against, by name; `OverBudget` names the one that is full.
+        """
+        encoded = encode_request(wire_request(model, request))
+        body = json.loads(encoded)
+        if is_fixture(model):
+            response = fixture_response(model, self.models.fixtures.get(model) or canned(model), request, place)
+            return call_from([model_event(model, body, response, read_reply(response), None, FIXTURE, seat)])
+        key = call_key(model, encoded, place)
+        if (events := self._kept.find(key)) is not None:
+            with self._lock:
+                self.resumed += 1
+            return call_from(events)
+        if shares or self.models.ceiling is not None:
+            require_price(model, self.price(model))
+        with self._slots:
+            return self._send(model, body, encoded, key, seat, shares or {})
+
+    def map(self, function: Callable[[T], R], tasks: Iterable[T], *, ordered: bool = True) -> Iterator[R]:
+        """Run a function that makes calls on many tasks at once. Tasks are drawn only as results are taken."""
+        return concurrently(function, tasks, self.models.concurrency, self._halt, ordered=ordered)
+
+    def is_finished(self, model: str, request: Request, place: Place) -> bool:
+        """Whether this call would be taken from the journal, and so belongs in no estimate."""
+        return self._kept.find(call_key(model, encode_request(wire_request(model, request)), place)) is not None
+
+    def price(self, model: str) -> Price | None:
+        return self._kept.price(model)
+
+    def prices(self) -> dict[str, Any]:
+        """The prices that the work's calls were costed at, to be stored in its receipt. Null is unknown."""
+        return dict(msgspec.to_builtins(self._kept.prices()))
+
+    def _send(
+        self, model: str, body: dict[str, Any], encoded: bytes, key: str, seat: str, shares: Mapping[str, Decimal]
+    ) -> Call:
+        endpoint, price = self._endpoint(model), self.price(model)
+        estimate = price.of(estimated_tokens(body, encoded)) if price else Decimal(0)
+        events: list[Event] = []
+
+        def event_for(answer: Answer) -> ModelEvent:
+            event = model_event(model, body, answer.response, answer.reply, price, endpoint.route, seat)
+            return msgspec.structs.replace(event, latency_ms=answer.latency_ms, error=answer.error)
+
+        def try_once() -> Answer:
+            self._require_running()
+            hold = self.budget.hold(model, estimate, shares)
+            cost: Decimal | None = Decimal(0)
+            answered = False
+            try:
+                self._require_running()
+                cost = None
+                answer = endpoint.send(encoded)
+                if answer.reply is not None:
+                    answered, line = True, cost_of(model, answer.reply, price)
+                    cost = Decimal(line.amount) if line and line.amount else None
+                    events.append(event_for(answer))
+                    self._kept.keep(key, events)
+                elif answer.fault not in _PERHAPS_BILLED:
+                    cost = Decimal(0)
+                return answer
+            finally:
+                self.budget.settle(hold, cost, answered=answered)
+
+        def note_retry(state: tenacity.RetryCallState) -> None:
+            events.append(RetryEvent(reason=_answer(state).error, wait_ms=round(state.upcoming_sleep * 1000, 3)))
+
+        answer = tenacity.Retrying(
+            retry=tenacity.retry_if_result(lambda answer: self._is_worth_retrying(model, answer, len(events))),
+            wait=_pause,
+            before_sleep=note_retry,
+            sleep=self._sleep,
+        )(try_once)
+        self._note_outcome(model, endpoint, answer)
+        if answer.reply is None:
+            events.append(event_for(answer))
+        return Call(answer.reply, events, answer.error)
+
+    def _is_worth_retrying(self, model: str, answer: Answer, retries: int) -> bool:
+        # A server that has never been there is most likely at another address.
+        absent = answer.fault == "unreachable" and retries and not self.budget.has_answered(model)
+        patient = retries < self.models.retries and (answer.wait or 0) <= _LONGEST_WAIT
+        return answer.fault in _WORTH_RETRYING and patient and not absent
+
+    def _note_outcome(self, model: str, endpoint: Endpoint, answer: Answer) -> None:
+        # Once a model has answered, a request that it turns down is that request's own fault.
+        counts = answer.fault not in ("rejected", "forbidden") or not self.budget.has_answered(model)
+        with self._lock:
+            self.made += 1
+            failures = self._failures[model] = self._failures[model] + counts if answer.fault else 0
+        where = f"{model} at {endpoint.route}"
+        if answer.fault == "denied" or (answer.fault == "forbidden" and counts):
+            variable = self.models.address(split_model(model)[0]).key_variable
+            why = f"{where} answered {answer.error.rstrip('.')}. Check the key in {variable}, the URL and the name"
+        elif answer.fault == "unreachable":
+            why = f"{where} cannot be reached ({answer.error})"
+        elif answer.fault == "busy" and (answer.wait or 0) > _LONGEST_WAIT:
+            why = f"{where} asks for a wait of {answer.wait:,.0f} s ({answer.error})"
+        elif answer.fault and 0 < self.models.max_failures <= failures:
+            why = f"{failures} calls in a row to {where} failed ({answer.error}); --max-failures 0 records them all"
+        else:
+            return
+        stop = Stopped(f"{why}. {_RESUME}")
+        self._halt(stop)
+        raise stop
+
+    def _endpoint(self, model: str) -> Endpoint:
+        provider = split_model(model)[0]
+        with self._lock:
+            if provider not in self._endpoints:
+                self._endpoints[provider] = Endpoint(self.models.address(provider), self.models.timeout)
+            return self._endpoints[provider]
+
+    def _halt(self, error: BaseException) -> None:
+        with self._lock:
+            if isinstance(error, ReceiptError) and not self._halted.is_set():
+                self._why_halted = str(error)
+            self._halted.set()
+
+    def _sleep(self, seconds: float) -> None:
+        self._halted.wait(seconds)
+
+    def _require_running(self) -> None:
+        if self._halted.is_set():
+            raise Stopped(self._why_halted)
+
+
+def _answer(state: tenacity.RetryCallState) -> Answer:
+    assert state.outcome is not None
+    answer: Answer = state.outcome.result()
+    return answer
+
+
+def _pause(state: tenacity.RetryCallState) -> float:
+    asked = _answer(state).wait
+    backoff = _FIRST_WAIT * 2.0 ** min(state.attempt_number - 1, 6) * random.uniform(0.75, 1)
+    return backoff if asked is None else asked

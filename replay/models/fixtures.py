@@ -1,0 +1,50 @@
+"""`fixture/…` models: replies from a script, at no cost. They are stored in the form of OpenAI's chat API."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.values import as_text
+from evalreceipts.replay.models.chat import Reply, Request, ToolCall
+
+# Where a call stands in the caller's work, such as (item, arm, repeat, step).
+Place = tuple[str | int, ...]
+# A script should depend on its arguments alone: calls come from several threads, in any order.
+Script = Callable[[Request, Place], str | ToolCall | Reply]
+
+
+def canned(model: str) -> Script:
+    """`fixture/echo` repeats the last message, `fixture/say:TEXT` says TEXT, and any other says what it is."""
+    if model == "fixture/echo":
+        return lambda request, _: as_text(request.messages[-1].get("content"))
+    text = model.removeprefix("fixture/say:") if model.startswith("fixture/say:") else "This is a canned reply."
+    return lambda _request, _place: text
+
+
+def fixture_response(model: str, script: Script, request: Request, place: Place) -> dict[str, Any]:
+    given: object = script(request, place)
+    reply = Reply(given) if isinstance(given, str) else Reply("", [given]) if isinstance(given, ToolCall) else given
+    if not isinstance(reply, Reply):
+        raise BadInput(f"the script of {model} must return text, a ToolCall or a Reply, not {given!r:.60}")
+    calls = [
+        msgspec.structs.replace(call, id=call.id or f"call_{len(request.messages)}_{number}")
+        for number, call in enumerate(reply.tool_calls)
+    ]
+    message = msgspec.structs.replace(reply, tool_calls=calls).message
+    if reply.refused:
+        message |= {"content": None, "refusal": reply.text or "refused"}
+    finish = reply.finish_reason or ("tool_calls" if calls else "stop")
+    response: dict[str, Any] = {
+        "model": reply.served_model or model.partition("/")[2],
+        "choices": [{"message": message, "finish_reason": finish}],
+    }
+    if tokens := reply.tokens:
+        response["usage"] = {
+            "prompt_tokens": tokens.fresh + tokens.cached,
+            "completion_tokens": tokens.output + tokens.reasoning,
+            "prompt_tokens_details": {"cached_tokens": tokens.cached},
+            "completion_tokens_details": {"reasoning_tokens": tokens.reasoning},
+        }
+    return response

@@ -1,0 +1,57 @@
+"""What a resume needs from the journal: the replies that were paid for, and the prices that they were costed at."""
+
+import threading
+
+import msgspec
+
+from evalreceipts.receipts.bodies import Event
+from evalreceipts.receipts.digests import digest_of
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.journal import Journal
+from evalreceipts.receipts.values import decode_value, encode_value
+from evalreceipts.replay.models.access import Models
+from evalreceipts.replay.models.fixtures import Place
+from evalreceipts.replay.models.prices import Price
+
+
+def call_key(model: str, request: bytes, place: Place) -> str:
+    return digest_of(encode_value([model, *place]) + request)
+
+
+class KeptCalls:
+    def __init__(self, journal: Journal | None, models: Models) -> None:
+        self._journal = journal
+        self._models = models
+        self._lock = threading.Lock()
+        self._prices: dict[str, Price | None] = {}
+        if journal is None:
+            return
+        for name, value in journal.execute("SELECT name, value FROM facts WHERE name GLOB 'price *'"):
+            model = name.removeprefix("price ")
+            price = self._prices[model] = msgspec.json.decode(value, type=Price | None)
+            if models.own_prices.get(model, price) != price:
+                raise BadInput(
+                    f"{journal.path} holds unfinished work with another price for {model}; resume it as it was, "
+                    "write to another output, or delete it to start again"
+                )
+
+    def find(self, key: str) -> list[Event] | None:
+        found = self._journal.execute("SELECT value FROM calls WHERE key=?", (key,)) if self._journal else []
+        return decode_value(found[0][0], list[Event], "a call in the journal") if found else None
+
+    def keep(self, key: str, events: list[Event]) -> None:
+        if self._journal is not None:
+            self._journal.execute("INSERT OR REPLACE INTO calls VALUES (?, ?)", (key, encode_value(events)))
+
+    def price(self, model: str) -> Price | None:
+        """The first price holds to the end of the work, even if the list changes meanwhile."""
+        with self._lock:
+            if model not in self._prices:
+                price = self._prices[model] = self._models.price(model)
+                if self._journal is not None:
+                    fact = (f"price {model}", msgspec.json.encode(price))
+                    self._journal.execute("INSERT INTO facts VALUES (?, ?)", fact)
+            return self._prices[model]
+
+    def prices(self) -> dict[str, Price | None]:
+        return dict(sorted(self._prices.items()))

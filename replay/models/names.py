@@ -1,0 +1,70 @@
+"""Model names, PROVIDER/NAME, and the family that a model belongs to."""
+
+import re
+from typing import NamedTuple
+
+from evalreceipts.receipts import limits
+from evalreceipts.receipts.errors import BadInput
+
+
+class Provider(NamedTuple):
+    """`hosted` providers answer at `url` only to a key. The others are servers that users run themselves."""
+
+    url: str
+    hosted: bool
+
+
+FIXTURE = "fixture"
+PROVIDERS = {
+    "openai": Provider("https://api.openai.com/v1", hosted=True),
+    "anthropic": Provider("https://api.anthropic.com", hosted=True),
+    "openrouter": Provider("https://openrouter.ai/api/v1", hosted=True),
+    "vllm": Provider("http://127.0.0.1:8000/v1", hosted=False),
+    "llamacpp": Provider("http://127.0.0.1:8080/v1", hosted=False),
+    "ollama": Provider("http://127.0.0.1:11434/v1", hosted=False),
+}
+
+# The first that matches wins, so a model distilled from another is its maker's.
+_FAMILIES = {
+    "deepseek": r"deepseek",
+    "claude": r"claude|opus|sonnet|haiku",
+    "gpt": r"(?:chat)?gpt(?!q|-?j|-?neo|4all)|o[1-9](?![a-z0-9])|codex|davinci",
+    "gemini": r"gemini|(?:code)?gemma|palm",
+    "qwen": r"qwen|qwq|qvq",
+    "mistral": r"(?:mis|mix|minis|magis|codes|devs|pix)tral",
+    "llama": r"(?:code|tiny)?llama",
+    "grok": r"grok",
+    "phi": r"phi(?![a-z])",
+    "command": r"command|aya(?![a-z])",
+    "kimi": r"kimi|moonshot",
+    "glm": r"(?:chat)?glm",
+}
+
+
+def split_model(model: str) -> tuple[str, str]:
+    provider, _, name = model.partition("/")
+    if (provider not in PROVIDERS and provider != FIXTURE) or not name.strip() or len(model) > limits.NAME_CHARS:
+        raise BadInput(
+            f"{model!r:.80} is not a model name: write PROVIDER/NAME, such as openai/gpt-4o-mini, "
+            f"where PROVIDER is one of {', '.join([*PROVIDERS, FIXTURE])}"
+        )
+    return provider, name
+
+
+def is_fixture(model: str) -> bool:
+    return model.startswith(f"{FIXTURE}/")
+
+
+def model_family(model: str) -> str:
+    """A guess from the name alone, whoever serves it. An unknown model's family is the first word of its name."""
+    name = model.lower().rstrip("/").rpartition("/")[2]
+    for family, pattern in _FAMILIES.items():
+        if re.search(rf"(?<![a-z0-9])(?:{pattern})", name):
+            return family
+    word = re.search(r"[^\W\d_]+", name)
+    return word[0] if word else name
+
+
+def same_family(one: str | None, other: str | None) -> bool | None:
+    """None where either model is unknown."""
+    return model_family(one) == model_family(other) if one and other else None
