@@ -8,7 +8,7 @@ from evalreceipts.receipts.items import Item, require_name
 from evalreceipts.receipts.rows import Cause
 from evalreceipts.receipts.verdicts import JudgeIdentity, Verdict
 from evalreceipts.replay.judges.blend import Blend
-from evalreceipts.replay.judges.protocol import Case, Judge, Question, Reply, case_of, withheld
+from evalreceipts.replay.judges.protocol import Case, Cell, Judge, Question, Reply, case_of, withheld
 
 Ask = Callable[[Question], Reply]
 # By judge digest, one for each of its questions.
@@ -45,19 +45,31 @@ class Bench:
         self.identities: list[JudgeIdentity] = [judge.identity for judge in sitting.values()]
         # The judges that may put questions to a model.
         self.asking = [judge for judge in self.judges if type(judge).questions is not Judge.questions]
-        self._digests = [judge.identity.digest for judge in self.judges]
+        self._by_digest = [(judge.identity.digest, judge) for judge in self.judges]
+
+    def questions(self, case: Case) -> dict[str, Sequence[Question]]:
+        sitting = (judge for judge in self.asking if _covers(judge, (case.id, case.arm, case.repeat)))
+        return {judge.identity.digest: judge.questions(case) for judge in sitting}
 
     def ask(self, case: Case, ask: Ask) -> Replies:
-        return {judge.identity.digest: list(map(ask, judge.questions(case))) for judge in self.asking}
+        return {digest: list(map(ask, questions)) for digest, questions in self.questions(case).items()}
 
-    def verdicts(self, case: Case | Cause, replies: Replies | None = None) -> dict[str, Sequence[Verdict]]:
-        """By judge digest. Given a cause in place of a case, every judge withholds, bar one that had only a sample."""
+    def verdicts(
+        self, case: Case | Cause, replies: Replies | None = None, cell: Cell | None = None
+    ) -> dict[str, Sequence[Verdict]]:
+        """By judge digest. Given a cause in place of a case, each withholds. A judge of a sample needs `cell`."""
         said: dict[str, Sequence[Verdict]] = {}
-        for digest, judge in zip(self._digests, self.judges, strict=True):
-            if isinstance(case, str):
-                said[digest] = () if judge.identity.sample else (withheld(case),)
+        for digest, judge in self._by_digest:
+            if cell and not _covers(judge, cell):
+                said[digest] = ()
+            elif isinstance(case, str):
+                said[digest] = (withheld(case),)
             else:
                 said[digest] = judge.verdicts(case, replies.get(digest, ()) if replies else ())
         for blend in self.blends:
             said[blend.identity.digest] = (blend.verdict(said),)
         return said
+
+
+def _covers(judge: Judge, cell: Cell) -> bool:
+    return not judge.identity.sample or judge.covers(*cell)

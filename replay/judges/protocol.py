@@ -15,6 +15,8 @@ PASS, FAIL = Verdict("pass"), Verdict("fail")
 
 # All that happened in answer to one question: any retries, and last the `ModelEvent` that ended it.
 Reply = list[Event]
+# An attempt's item, arm and repeat.
+Cell = tuple[str, str, int]
 
 
 class Case(msgspec.Struct, frozen=True, gc=False):
@@ -54,17 +56,21 @@ class Question(msgspec.Struct, frozen=True):
 
 
 class Judge(Protocol):
-    """Subclass this, set `identity` and write `verdicts`. Both methods must be pure for a replay to check them."""
+    """Subclass this, set `identity` and write `verdicts`. Its methods must be pure for a replay to check them."""
 
     identity: JudgeIdentity
     # Whether it can be pickled and run in another process.
     portable: bool = False
 
+    def covers(self, item: str, arm: str, repeat: int) -> bool:
+        """Whether an attempt is in its sample. It is asked only if its identity names a sample."""
+        return True
+
     def questions(self, case: Case) -> Sequence[Question]:
         return ()
 
     def verdicts(self, case: Case, replies: Sequence[Reply] = ()) -> Sequence[Verdict]:
-        """One for each criterion. `replies` answer `questions`, in order. A judge of a sample gives none outside it."""
+        """One for each criterion. `replies` answer `questions`, in order."""
 
 
 def withheld(cause: Cause, reason: str = "", events: Sequence[Event] = ()) -> Verdict:

@@ -1,0 +1,86 @@
+"""`receipts rescore`: judge stored outputs anew."""
+
+from pathlib import Path
+
+import click
+
+from evalreceipts.cli import options
+from evalreceipts.cli.flips_view import show_flips
+from evalreceipts.cli.promises import contract_option, open_contract
+from evalreceipts.cli.summary_view import describe_written, show_written
+from evalreceipts.cli.terminal import clipped, notice, say, styled
+from evalreceipts.cli.workers import working
+from evalreceipts.receipts.digests import short
+from evalreceipts.replay import rescore as engine
+from evalreceipts.replay.judges.loading import load_judge
+from evalreceipts.verify.checks import counted
+from evalreceipts.verify.trust import Trust
+
+
+@click.command(
+    epilog=options.examples(
+        'receipts rescore run.receipt --judge number --label "read the last number" -o number.receipt',
+        'receipts rescore run.receipt --judge rubric.toml --label "by rubric" --budget 2 -o rubric.receipt',
+    )
+)
+@click.argument("receipt", type=options.PATH)
+@click.option(
+    "--judge",
+    "specs",
+    multiple=True,
+    required=True,
+    metavar="J",
+    help="exact, includes, number, choice, regex, json-schema, FILE.toml, FILE.py:function or inspect:SCORER. "
+    "Can be repeated.",
+)
+@click.option("--label", required=True, metavar="TEXT", help="Why the outputs are judged again. It is public.")
+@options.output_option()
+@contract_option
+@options.key_option
+@options.trust_option
+@options.json_option
+def rescore(
+    receipt: Path,
+    specs: tuple[str, ...],
+    label: str,
+    output: Path,
+    contract_path: Path | None,
+    key_path: Path | None,
+    trust: Trust,
+) -> None:
+    """Judge a receipt's stored outputs anew, and write a receipt with the old verdicts beside the new.
+
+    The contestant is not called, and RECEIPT is not changed.
+    """
+    judges = [load_judge(spec) for spec in specs]
+    path = options.receipt_path(output, f"{receipt.stem.removesuffix('.private')}-{label}")
+    contract, key = open_contract(contract_path), options.load_key(key_path)
+    with working() as work:
+        parent = options.read_receipt(receipt, trust, work)
+        done = engine.rescore(parent, judges, path, label=label, key=key, contract=contract, work=work)
+    _give_notices(done, receipt)
+
+    def show() -> None:
+        show_written(done.written)
+        show_flips(done)
+        say()
+        say(f"The outputs are those of {short(parent.id)}, unchanged. No contestant was called.")
+
+    report = {name: getattr(done, name) for name in ("flips", "overruled", "redacted", "same_family", "withheld")}
+    options.reply(describe_written(done.written) | report, show)
+
+
+def _give_notices(done: engine.Rescored, parent: Path) -> None:
+    texts = [
+        f"the judge {kin.judge} is from the same model family ({kin.family}) as {kin.arm}, and may favour it"
+        for kin in done.same_family
+    ]
+    if done.redacted:
+        hint = "; rescore its private copy instead" if done.written.manifest.sealed else ""
+        texts.append(f"{counted(done.redacted, 'output')} redacted in {parent}, so their verdicts are withheld{hint}")
+    texts += [
+        f"{first.judge} withheld verdicts as {first.cause}, first on item {first.item}: {clipped(first.reason, 200)}"
+        for first in done.withheld
+    ]
+    for text in texts:
+        notice(styled("Notice: ", "warn"), text)

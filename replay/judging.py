@@ -1,0 +1,72 @@
+"""Add one round of verdicts to one stored chunk. This is all that a rescore sends to a worker."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import redirect_stdout
+from typing import NamedTuple
+
+from evalreceipts.receipts.chunks import PackedStream, Rows, pack_stream
+from evalreceipts.receipts.credentials import KnownSecrets, secrets_in_environment
+from evalreceipts.receipts.rows import Cause, Subject, VerdictRow, verdict_order
+from evalreceipts.receipts.salts import Salter
+from evalreceipts.receipts.scoring import is_score
+from evalreceipts.receipts.verdicts import Marked, verdict_record
+from evalreceipts.replay.judges.bench import Bench, Replies, case_or_cause
+from evalreceipts.replay.judges.protocol import Case, Cell
+from evalreceipts.verify.chunk import Chunk
+
+
+class Sitting(NamedTuple):
+    """`salt` is good only for this rescore's salts, and says nothing of the key that it came from."""
+
+    bench: Bench
+    round: int
+    salt: bytes
+
+
+class Judged(NamedTuple):
+    verdicts: PackedStream
+    # By judge digest.
+    marked: dict[str, set[Marked]]
+    # How many attempts no judge could be shown, by cause.
+    unseen: Counter[Cause]
+    # For a judge and a cause of withholding, the first item on which it gave a reason, and that reason.
+    reasons: dict[tuple[str, Cause], tuple[str, str]]
+
+
+def cases_in(chunk: Chunk, rows: Rows) -> Iterator[tuple[Cell, Case | Cause]]:
+    items = {row.id: item for row, item in zip(rows.items, chunk.items(rows.items), strict=True)}
+    for row, body in zip(rows.attempts, chunk.attempt_bodies(rows.attempts), strict=True):
+        case = case_or_cause(items[row.item], body, row.arm, row.repeat) if row.body else "no_output"
+        yield (row.item, row.arm, row.repeat), case
+
+
+def judge_chunk(sitting: Sitting, task: tuple[Chunk, Mapping[Cell, Replies]]) -> Judged:
+    (bench, round, salt), (chunk, replies) = sitting, task
+    salter = Salter(salt, KnownSecrets(secrets_in_environment()))
+    rows = chunk.rows()
+    records: list[tuple[VerdictRow, bytes | None]]
+    records = list(zip(rows.verdicts, chunk.body_lines("verdicts", rows.verdicts), strict=True))
+    marked: dict[str, set[Marked]] = {identity.digest: set() for identity in bench.identities}
+    unseen: Counter[Cause] = Counter()
+    reasons: dict[tuple[str, Cause], tuple[str, str]] = {}
+    subjects_of: dict[tuple[str, int], tuple[Subject]] = {}
+    # What a user's function prints must not end up in the command's JSON.
+    with redirect_stdout(sys.stderr):
+        for cell, case in cases_in(chunk, rows):
+            item, arm, repeat = cell
+            if (subjects := subjects_of.get((arm, repeat))) is None:
+                subjects = subjects_of[arm, repeat] = (Subject(arm=arm, repeat=repeat),)
+            if isinstance(case, str):
+                unseen[case] += 1
+            for judge, verdicts in bench.verdicts(case, replies.get(cell), cell).items():
+                for verdict in verdicts:
+                    records.append(record := verdict_record(verdict, item, subjects, judge, round, salter))
+                    if is_score(record[0]):
+                        marked[judge].add((verdict.criterion, "", verdict.outcome))
+                    if verdict.cause and verdict.reason:
+                        reasons.setdefault((judge, verdict.cause), (item, verdict.reason[:500]))
+    records.sort(key=lambda record: verdict_order(record[0]))
+    packed = pack_stream([row for row, _ in records], [body for _, body in records])
+    return Judged(packed, marked, unseen, reasons)

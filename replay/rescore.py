@@ -1,0 +1,187 @@
+"""Judge a receipt's stored outputs anew. The contestant is never called, and the parent is never touched."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from evalreceipts.receipts.archive import read_members
+from evalreceipts.receipts.chunks import PackedChunk
+from evalreceipts.receipts.digests import digest_of
+from evalreceipts.receipts.draft import with_parents
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.files import PathLike
+from evalreceipts.receipts.home import signing_key
+from evalreceipts.receipts.items import require_name
+from evalreceipts.receipts.keys import SigningKey
+from evalreceipts.receipts.manifest import STORED_COMPONENTS, Manifest, Parent, Relation, encode_manifest
+from evalreceipts.receipts.rows import Cause
+from evalreceipts.receipts.salts import Salter
+from evalreceipts.receipts.verdicts import Marked
+from evalreceipts.receipts.work import INLINE, Work
+from evalreceipts.receipts.writer import Lineage, Written, require_free, write_receipt
+from evalreceipts.replay.flips import Flips, find_flips
+from evalreceipts.replay.judges.bench import Bench, Replies
+from evalreceipts.replay.judges.families import Kinship, same_family
+from evalreceipts.replay.judges.loading import JudgeSpec, load_judge
+from evalreceipts.replay.judges.protocol import Cell
+from evalreceipts.replay.judging import Sitting, judge_chunk
+from evalreceipts.verify.chunk import Chunk
+from evalreceipts.verify.verified import Verified
+
+
+class Withholding(msgspec.Struct, frozen=True):
+    """The first reason that a judge gave for a cause. A sealed receipt's are never given."""
+
+    judge: str
+    cause: Cause
+    item: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Rescored:
+    written: Written
+    flips: list[Flips]
+    # Attempts that a subjective judge passed, and that stay failed because an objective check fails them.
+    overruled: int
+    # Attempts that no judge could be shown, as this copy of the parent lacks their text.
+    redacted: int
+    same_family: list[Kinship]
+    withheld: list[Withholding]
+
+
+class Extras(NamedTuple):
+    """What a study that ends in a rescore adds to it."""
+
+    parents: tuple[tuple[Relation, Lineage], ...] = ()
+    terms: Mapping[str, Any] = {}
+    attachments: Mapping[str, Any] = {}
+
+
+def rescore(
+    receipt: Verified,
+    judges: Iterable[JudgeSpec],
+    output: PathLike,
+    *,
+    label: str,
+    key: SigningKey | PathLike | None = None,
+    contract: Verified | None = None,
+    extras: Extras | None = None,
+    work: Work = INLINE,
+) -> Rescored:
+    """Write a receipt with the parent's outputs, its verdicts, and a new round of verdicts from `judges`."""
+    bench, path = _bench_for(receipt, judges), Path(output)
+    require_free(path, sealed=receipt.manifest.sealed)
+    round = _Round(receipt, bench, signing_key(key), label, contract, extras or Extras())
+    return round.write(path, ({} for _ in receipt.chunks), work)
+
+
+def _bench_for(receipt: Verified, judges: Iterable[JudgeSpec]) -> Bench:
+    if not receipt.manifest.plan.attempts:
+        raise BadInput(f"{receipt.path} is a {receipt.manifest.kind}, and has no outputs to rescore")
+    bench = Bench(map(load_judge, [judges] if isinstance(judges, str) else judges))
+    if not bench.judges:
+        raise BadInput("a rescore needs at least one judge")
+    return bench
+
+
+class _Round:
+    """Making one checks all that can be checked before any judge is paid."""
+
+    def __init__(
+        self, parent: Verified, bench: Bench, key: SigningKey, label: str, contract: Verified | None, extras: Extras
+    ) -> None:
+        if not label.strip():
+            raise BadInput("a rescore needs a label that says why it was made")
+        self._parent, self._bench, self._key = parent, bench, key
+        self._round = parent.manifest.round + 1
+        self._links = [("rescore", parent), *([("contract", contract)] if contract else []), *extras.parents]
+        self._blobs = {digest: parent.blob(digest) for digest in parent.manifest.blob_digests()}
+        self._blobs |= {identity.digest: identity.blob for identity in bench.identities}
+        self._manifest = self._planned(require_name(label, "a label"), extras)
+        self._marked: dict[str, set[Marked]] = {identity.digest: set() for identity in bench.identities}
+        self._unseen: Counter[Cause] = Counter()
+        self._reasons: dict[tuple[str, Cause], tuple[str, str]] = {}
+        self._with_judges(self._manifest).plan.validate()
+        encode_manifest(self._manifest)
+
+    def write(self, path: Path, replies: Iterable[Mapping[Cell, Replies]], work: Work) -> Rescored:
+        """`replies` has an entry for each of the parent's chunks."""
+        written = write_receipt(
+            path,
+            self._manifest,
+            self._key,
+            chunks=self._chunks(replies, work),
+            blobs=self._blobs,
+            parents=[parent for _, parent in self._links],
+            amend=self._with_judges,
+            work=work,
+        )
+        manifest = written.manifest
+        names = {identity.digest: identity.name for identity in self._bench.identities}
+        reasons = {} if manifest.sealed else self._reasons
+        return Rescored(
+            written,
+            *find_flips(manifest, self._chunks_of(written), work),
+            redacted=self._unseen["redacted"],
+            same_family=[kin for kin in same_family(manifest.plan) if kin.round == self._round],
+            withheld=[Withholding(names[judge], cause, *first) for (judge, cause), first in reasons.items()],
+        )
+
+    def _planned(self, label: str, extras: Extras) -> Manifest:
+        old, replaced = self._parent.manifest, {relation for relation, _ in self._links}
+        promises: list[Parent] = [
+            link for link in old.parents if link.relation in {"commitment", "contract"} - replaced
+        ]
+        added = {name: Salter.live().blob(value, name, salted=old.sealed) for name, value in extras.attachments.items()}
+        attachments = old.attachments | {name: digest_of(blob) for name, blob in added.items()}
+        self._blobs |= {digest_of(blob): blob for blob in added.values()}
+        manifest = msgspec.structs.replace(
+            old,
+            kind="rescore",
+            label=label,
+            round=self._round,
+            parents=(),
+            terms=dict(extras.terms),
+            attachments=attachments,
+            components={name: digest for name, digest in old.components.items() if name in STORED_COMPONENTS},
+        )
+        manifest = with_parents(manifest, self._links)  # type: ignore[arg-type]
+        fixture = any((identity.model or "").startswith("fixture/") for identity in self._bench.identities)
+        return msgspec.structs.replace(
+            manifest, parents=(*manifest.parents, *promises), provenance="fixture" if fixture else manifest.provenance
+        )
+
+    def _chunks(self, replies: Iterable[Mapping[Cell, Replies]], work: Work) -> Iterator[PackedChunk]:
+        chunks = self._parent.chunks
+        # From the key, so that the same rescore has the same ID; and from its content, so that no other shares it.
+        this = digest_of(encode_manifest(self._manifest) + "".join(sorted(self._marked)).encode())
+        sitting = Sitting(self._bench, self._round, self._key.derive_secret(f"rescore salts {this}"))
+        # Replies stay in this process, which is the one that knows the credentials to keep out of them.
+        if self._bench.asking or not all(judge.portable for judge in self._bench.judges):
+            work = replace(work, executor=None)
+        results = work.map(partial(judge_chunk, sitting), zip(chunks, replies, strict=True), "Judging", len(chunks))
+        for chunk, judged in zip(chunks, results, strict=True):
+            for digest, marked in judged.marked.items():
+                self._marked[digest] |= marked
+            self._unseen += judged.unseen
+            self._reasons = judged.reasons | self._reasons
+            yield PackedChunk(chunk.entry.first, chunk.packed("items"), chunk.packed("attempts"), judged.verdicts)
+
+    def _with_judges(self, manifest: Manifest) -> Manifest:
+        identities = sorted(self._bench.identities, key=lambda identity: identity.name)
+        new = (identity.entry(self._round, self._marked[identity.digest] or None) for identity in identities)
+        plan = msgspec.structs.replace(manifest.plan, judges=(*manifest.plan.judges, *new))
+        return msgspec.structs.replace(manifest, plan=plan)
+
+    def _chunks_of(self, written: Written) -> list[Chunk]:
+        members = read_members(written.paths[-1])
+        return [
+            Chunk(entry, {s: (members[rows.name], members[bodies.name]) for s, (rows, bodies) in old.members.items()})
+            for entry, old in zip(written.manifest.chunks, self._parent.chunks, strict=True)
+        ]
