@@ -1,40 +1,83 @@
 """`receipts show`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
 from evalreceipts.cli import options, summary_view
+from evalreceipts.cli.appeal_view import show_appeals, tally_text, warn_of_rejected
+from evalreceipts.cli.evidence import tsa_root_option
 from evalreceipts.cli.stated_view import show_stated
 from evalreceipts.cli.terminal import facts, heading, notice, styled
 from evalreceipts.cli.transcript_view import describe_record, show_record
 from evalreceipts.cli.workers import working
 from evalreceipts.receipts.values import as_text
+from evalreceipts.verify.appeals import FoundAppeals, find_appeals, find_item_appeals
+from evalreceipts.verify.stamps import StampPolicy, ledger_places, time_stamps
 from evalreceipts.verify.trust import Trust
 from evalreceipts.verify.verified import Verified
 from evalreceipts.verify.verifier import open_item
 
 
-@click.command(epilog=options.examples("receipts show run.receipt", "receipts show run.receipt --item 42"))
+@click.command(
+    epilog=options.examples(
+        "receipts show run.receipt", "receipts show run.receipt --item 42", "receipts show run.receipt --appeals log/"
+    )
+)
 @click.argument("receipt", type=options.PATH)
 @click.option("--item", "item_id", metavar="ID", help="Print this item's transcript. Only its own chunk is checked.")
+@click.option(
+    "--appeals",
+    "places",
+    type=options.PATH,
+    multiple=True,
+    metavar="PLACE",
+    help="Look for appeals in this ledger, folder or file, besides the receipt's own. Can be repeated.",
+)
 @options.trust_option
+@tsa_root_option
 @options.json_option
-def show(receipt: Path, item_id: str | None, trust: Trust) -> None:
+def show(receipt: Path, item_id: str | None, places: tuple[Path, ...], trust: Trust, stamps: StampPolicy) -> None:
     """Check that a receipt is intact, and print its figures or one item's transcript."""
     if item_id is not None:
-        manifest, trusted, record = open_item(receipt, item_id, trust)
-        if not trusted:
-            notice(styled("Notice: ", "warn"), f"{receipt} is signed by a key that is not trusted")
-        options.reply(describe_record(manifest, record), lambda: show_record(manifest, record))
+        _show_item(receipt, item_id, places, trust)
         return
     with working() as work:
         opened = options.read_receipt(receipt, trust, work)
+    times, entries = time_stamps(opened, stamps), ledger_places(opened, trust)
+    warn_of_rejected(found := find_appeals(opened, trust, places))
     standing = {"trusted": opened.trusted, "signers": opened.signers[opened.id], "redacted": opened.redacted}
-    options.reply(summary_view.describe(opened.id, opened.manifest) | standing, lambda: show_receipt(opened))
+    history = {"stamps": times, "ledgers": entries, "appeals": found.appeals, "appeals_searched": found.searched}
+    lines = [*(("time", str(stamp)) for stamp in times), *(("ledger", str(entry)) for entry in entries)]
+
+    def show_all() -> None:
+        show_receipt(opened, [*lines, ("appeals", _appeals_text(found))])
+        show_appeals(found.appeals)
+
+    options.reply(summary_view.describe(opened.id, opened.manifest) | standing | history, show_all)
 
 
-def show_receipt(receipt: Verified) -> None:
+def _show_item(receipt: Path, item_id: str, places: tuple[Path, ...], trust: Trust) -> None:
+    manifest, trusted, record = open_item(receipt, item_id, trust)
+    if not trusted:
+        notice(styled("Notice: ", "warn"), f"{receipt} is signed by a key that is not trusted")
+    warn_of_rejected(found := find_item_appeals(receipt, item_id, trust, places))
+
+    def show_all() -> None:
+        show_record(manifest, record)
+        show_appeals(found.appeals)
+
+    options.reply(describe_record(manifest, record) | {"appeals": found.appeals}, show_all)
+
+
+def _appeals_text(found: FoundAppeals) -> str:
+    if found.appeals:
+        return styled(f"{tally}, below", "warn") if (tally := tally_text(found.appeals)) else "all closed, below"
+    return "none found in " + ", ".join("this folder" if place == Path() else str(place) for place in found.searched)
+
+
+def show_receipt(receipt: Verified, history: Sequence[tuple[str, str]] = ()) -> None:
     manifest = receipt.manifest
     task, redacted = manifest.task, ", ".join(f"{count:,} {what}" for what, count in receipt.redacted.items() if count)
     players = [
@@ -51,6 +94,7 @@ def show_receipt(receipt: Verified) -> None:
             *(("parent", f"{parent.id} ({parent.relation})") for parent in manifest.parents),
             *(("signed by", str(signer)) for signer in receipt.signers[receipt.id]),
             ("signed at", f"{receipt.signed.signed_at:.40} (the signer's own claim)"),
+            *history,
             ("plan", summary_view.grid_text(manifest) if manifest.plan.attempts else None),
             ("sample", manifest.plan.sample),
             *players,

@@ -3,10 +3,13 @@
 import re
 from collections.abc import Mapping
 from itertools import zip_longest
+from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from evalreceipts.receipts import limits
-from evalreceipts.receipts.archive import ENVELOPE, MANIFEST, Member, member_order, parent_name
+from evalreceipts.receipts.archive import ENVELOPE, MANIFEST, Member, member_order, parent_name, read_members
 from evalreceipts.receipts.digests import digest_of, short
 from evalreceipts.receipts.envelope import Signed, open_envelope
 from evalreceipts.receipts.errors import BadInput, Tampered, Unsupported
@@ -15,11 +18,16 @@ from evalreceipts.receipts.rules import Ancestor, check_manifest
 
 # A stamp is named by the digest of its bytes, and its suffix says how to read it.
 _STAMP = re.compile(r"stamps/([0-9a-f]{64}\.(?:tsr|proof))")
+_FIRST_NAME_OFFSET = 30
 
 
 class Opened(NamedTuple):
     ancestor: Ancestor
     signed: Signed
+
+
+class _Claimed(msgspec.Struct):
+    kind: str
 
 
 def open_manifest(
@@ -75,6 +83,28 @@ def check_members(members: Mapping[str, Member], own: Opened, ancestors: Mapping
     for due, found in zip_longest(expected, members):
         if due != found:
             raise Tampered(f"the members are reordered: {found} stands where {due} belongs")
+
+
+def peek_kind(path: Path, ancestor: str | None = None) -> str | None:
+    """The kind that a file claims, or None if it does not descend from `ancestor`. Nothing is checked."""
+    members = read_members(path)
+    if ancestor is not None and parent_name(ancestor, MANIFEST) not in members:
+        return None
+    try:
+        return msgspec.json.decode(_member(members, MANIFEST).read(limits.MANIFEST_BYTES), type=_Claimed).kind
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        raise BadInput(f"{path} is not a receipt: its manifest names no kind") from None
+
+
+def starts_with_rows(path: Path) -> bool:
+    """Tells a result from an appeal or a contract by its first member, without listing the thousands that follow."""
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb", buffering=0) as file:
+            return file.read(64).startswith(b"items/", _FIRST_NAME_OFFSET)
+    except OSError:
+        return False
 
 
 def _member(members: Mapping[str, Member], name: str) -> Member:

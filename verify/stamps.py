@@ -105,14 +105,14 @@ def open_stamp(data: bytes, receipt_id: str, signed: Signed, policy: StampPolicy
 
 
 def check_stamps(
-    members: Mapping[str, Member], receipt_id: str, signed: Signed, policy: StampPolicy, trust: Trust | None = None
+    members: Mapping[str, Member], receipt_id: str, signed: Signed, policy: StampPolicy, trust: Trust
 ) -> list[Check]:
     try:
         time = _time_check(_time_stamps(members, receipt_id, signed, policy), signed)
     except Tampered as error:
         time = failed("time", str(error))
     try:
-        ledger = _ledger_check([_place(found, trust or Trust()) for found in inclusions(members, receipt_id)])
+        ledger = _ledger_check([_place(found, trust) for found in inclusions(members, receipt_id)])
     except Tampered as error:
         ledger = failed("ledger", str(error))
     return [time, ledger]

@@ -1,0 +1,149 @@
+"""Keep a ledger: make one, add receipts to it, and prove that a receipt is in it."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from evalreceipts.receipts.archive import Member, read_members
+from evalreceipts.receipts.digests import short
+from evalreceipts.receipts.errors import BadInput, Tampered
+from evalreceipts.receipts.files import PathLike
+from evalreceipts.receipts.keys import SigningKey
+from evalreceipts.receipts.redaction import write_members
+from evalreceipts.receipts.work import INLINE, Work
+from evalreceipts.sealing.evidence import write_with_evidence
+from evalreceipts.sealing.ledger_store import WORK_FOLDER, Tail, fresh_scratch, locked, move, replace
+from evalreceipts.verify.checkpoint import Checkpoint, Inclusion, LedgerKey, encode_proof, sign_checkpoint
+from evalreceipts.verify.header import peek_kind
+from evalreceipts.verify.ledger import Ledger, open_copies
+from evalreceipts.verify.ledger_folder import LedgerFolder, leaves_of, root_of
+from evalreceipts.verify.merkle import inclusion_path
+from evalreceipts.verify.stamps import LedgerPlace
+from evalreceipts.verify.trust import Trust
+from evalreceipts.verify.verified import Verified
+from evalreceipts.verify.verifier import open_receipt
+
+# "copy": the ID already had its entry, and this differing copy was stored beside the earlier ones.
+Change = Literal["added", "copy", "unchanged"]
+
+
+class Addition(msgspec.Struct, frozen=True):
+    id: str
+    index: int
+    change: Change
+    source: Path
+    stored: Path
+
+
+class Added(NamedTuple):
+    checkpoint: Checkpoint
+    additions: list[Addition]
+
+
+def init_ledger(path: PathLike, key: SigningKey, *, origin: str | None = None) -> LedgerKey:
+    """`origin` names the ledger for good. The folder may hold other files, such as a README or a git repository."""
+    folder = LedgerFolder(Path(path))
+    keeper = LedgerKey(f"evalreceipts/{os.urandom(8).hex()}" if origin is None else origin, key.public)
+    if folder.path.exists() and not folder.path.is_dir():
+        raise BadInput(f"{path} is a file; a ledger is a folder")
+    _require_no_ledger(folder)
+    with locked(folder):
+        _require_no_ledger(folder)
+        if not (attributes := folder.path / ".gitattributes").exists():
+            replace(folder, attributes, b"/checkpoint -text\n/entries/** -text\n*.receipt binary\n")
+        replace(folder, folder.checkpoint_path, sign_checkpoint(keeper.name, 0, root_of([]), key).note.encode())
+        replace(folder, folder.key_path, f"{keeper}\n".encode())
+    return keeper
+
+
+def add_to_ledger(path: PathLike, receipts: Iterable[Verified], key: SigningKey, *, work: Work = INLINE) -> Added:
+    """Store the receipts, whoever signed them, and sign one checkpoint over all. If one is refused, none is added."""
+    folder, batch = LedgerFolder.at(Path(path)), _ancestors_first(list(receipts))
+    with locked(folder):
+        tail = Tail(folder, key)
+        unsigned = _interrupted(folder, tail, work)
+        if private := [receipt for receipt in (*unsigned, *batch) if receipt.is_private]:
+            from evalreceipts.sealing.publishable import require_revealed
+
+            require_revealed(private, [*batch, *_stored_reveals(folder, work)])
+        # A receipt is stored before it is listed, so only one that is already stored can have an entry.
+        stored = {receipt.id for receipt in batch if folder.copy_path(receipt.id).exists()}
+        indexes = _indexes(folder, stored) if stored else {}
+        due, additions = list(tail.unsigned), []
+        for receipt in batch:
+            copy, is_new = _store(folder, receipt)
+            change: Change = "added" if receipt.id not in indexes else "copy" if is_new else "unchanged"
+            if change == "added":
+                indexes[receipt.id] = tail.checkpoint.size + len(due)
+                due.append(receipt.id)
+            additions.append(Addition(receipt.id, indexes[receipt.id], change, receipt.path, copy))
+        return Added(tail.append(due), additions)
+
+
+def add_proof(ledger: Ledger, receipt: Verified, output: PathLike) -> LedgerPlace:
+    """Write a copy, with the same ID, that shows its place in the ledger to someone who does not have the ledger."""
+    if receipt.id not in ledger.ids:
+        raise BadInput(f"{receipt.path} is not in the ledger {ledger.folder.path}; `receipts ledger add` puts it there")
+    index, head = ledger.ids.index(receipt.id), ledger.checkpoint
+    proof = encode_proof(Inclusion(ledger.key, head, index), inclusion_path(leaves_of(ledger.ids), index))
+    write_with_evidence(receipt, proof, ".proof", Path(output))
+    return LedgerPlace(head.origin, ledger.keeper, index, head.size)
+
+
+def _require_no_ledger(folder: LedgerFolder) -> None:
+    if folder.exists() or folder.page_path(0).exists():
+        raise BadInput(f"{folder.path} already holds a ledger, and nothing is ever overwritten")
+    # An init that was interrupted leaves only its checkpoint of the empty tree. Any other such file is the user's.
+    if (found := folder.checkpoint_path).exists() and not (folder.path / WORK_FOLDER / "lock").exists():
+        raise BadInput(f"{found} already exists, and nothing is ever overwritten")
+
+
+def _ancestors_first(batch: list[Verified]) -> list[Verified]:
+    """Otherwise the order is the caller's. A shell's sorting must not put a run before its commitment."""
+    due: dict[str, int] = {}
+    for place, receipt in enumerate(batch):
+        for id in receipt.lineage:
+            due.setdefault(id, place)
+    return sorted(batch, key=lambda receipt: (due[receipt.id], len(receipt.lineage)))
+
+
+def _interrupted(folder: LedgerFolder, tail: Tail, work: Work) -> list[Verified]:
+    """Listed entries are kept, not cut off: their checkpoint may have been published and then lost here."""
+    try:
+        return [copy for id in tail.unsigned for copy in open_copies(folder, id, Trust(), work)]
+    except Tampered as error:
+        raise Tampered(f"the ledger lists an entry that was never signed, and cannot be: {error}") from None
+
+
+def _stored_reveals(folder: LedgerFolder, work: Work) -> Iterable[Verified]:
+    paths = (path for id in folder.entries() for path in folder.copies(id))
+    return (open_receipt(path, Trust(), work=work) for path in paths if peek_kind(path) == "reveal")
+
+
+def _indexes(folder: LedgerFolder, ids: set[str]) -> dict[str, int]:
+    found: dict[str, int] = {}
+    for index, id in enumerate(folder.entries()):
+        if id in ids:
+            found.setdefault(id, index)
+    return found
+
+
+def _store(folder: LedgerFolder, receipt: Verified) -> tuple[Path, bool]:
+    copies = folder.copies(receipt.id)
+    for copy in copies:
+        try:
+            if _contents(read_members(copy).values()) == _contents(receipt.members.values()):
+                return copy, False
+        except BadInput as error:
+            raise Tampered(f"the ledger's copy of {short(receipt.id)} is damaged: {error}") from None
+    scratch, path = fresh_scratch(folder), folder.copy_path(receipt.id, len(copies) + 1)
+    write_members(scratch, receipt.members.items())
+    move(scratch, path)
+    return path, True
+
+
+def _contents(members: Iterable[Member]) -> list[tuple[str, int, int]]:
+    return [(member.name, member.size, member.crc) for member in members]
