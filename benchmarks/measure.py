@@ -84,6 +84,8 @@ def workspace() -> Iterator[Path]:
     started = time.perf_counter()
     with tempfile.TemporaryDirectory() as name:
         os.environ["RECEIPTS_HOME"] = str(Path(name, "home"))
+        # An installed package has its bytecode compiled, so start-up is measured with it.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         run(RECEIPTS, "key", "show")
         yield Path(name)
     print(f"({time.perf_counter() - started:.0f} s in all)")

@@ -1,5 +1,6 @@
 """The command line's `Work`: a pool of processes, and a progress bar once the work has proved long."""
 
+import gc
 import os
 import signal
 import sys
@@ -29,6 +30,8 @@ _REDRAW_SECONDS = 0.1
 def working() -> Iterator[Work]:
     """Print results after the block, when the bar is gone."""
     workers = worker_count()
+    # A chunk makes tens of thousands of objects and no cycles, so frequent collections would find nothing.
+    gc.set_threshold(100_000)
     with _Pool(workers) as pool, closing(_Bar()) as bar:
         yield Work(pool if workers > 1 else None, bar.show if sys.stderr.isatty() else None, window=2 * workers + 2)
 

@@ -1,7 +1,7 @@
 """Do a chunk's rows fit the plan? Every planned cell has exactly one row, in order, and nothing else has any."""
 
-from itertools import pairwise, product, zip_longest
-from operator import attrgetter, lt
+from itertools import count, pairwise, product, zip_longest
+from operator import add, attrgetter, lt
 
 from evalreceipts.receipts.chunks import Rows
 from evalreceipts.receipts.decimals import parse_decimal
@@ -9,24 +9,21 @@ from evalreceipts.receipts.errors import Tampered
 from evalreceipts.receipts.plan import Plan
 from evalreceipts.receipts.rows import Subject, VerdictRow, describe, item_order, verdict_order
 from evalreceipts.receipts.scoring import is_score
+from evalreceipts.receipts.shapes import Shapes
 
 _CELL = attrgetter("item", "arm", "repeat")
-_SHAPE = attrgetter(
-    "judge", "round", "criterion", "variant", "trial", "subjects", "outcome", "cause", "preferred", "value"
-)
 
 
-def check_coverage(plan: Plan, rows: Rows) -> None:
+def check_coverage(plan: Plan, rows: Rows, shapes: Shapes) -> None:
     ids = [item.id for item in rows.items]
     check_item_order(ids)
-    if not all(item.body for item in rows.items) or any(item.tags == {} for item in rows.items):
+    if not all(map(attrgetter("body"), rows.items)) or {} in map(attrgetter("tags"), rows.items):
         raise Tampered("items: a row has no body digest, or an empty set of tags")
     _check_attempts(plan, ids, rows)
-    check_verdict_order(rows.verdicts)
-    if strays := {row.item for row in rows.verdicts}.difference(ids):
+    if strays := set(shapes.items).difference(ids):
         raise Tampered(f"verdicts: item {min(strays)!r} is not among this chunk's items")
-    # Most verdicts differ only in their item, so one of each shape is enough to examine.
-    for row in dict(zip(map(_SHAPE, rows.verdicts), rows.verdicts, strict=True)).values():
+    _check_verdict_order(ids, rows.verdicts, shapes)
+    for row in shapes.examples.values():
         if fault := verdict_fault(plan, row):
             raise Tampered(f"verdicts: the verdict on {describe(row)} {fault}")
 
@@ -38,8 +35,13 @@ def check_item_order(ids: list[str]) -> None:
         raise Tampered(f"items: item {stray!r} is repeated or out of order")
 
 
-def check_verdict_order(verdicts: list[VerdictRow]) -> None:
-    keys = list(map(verdict_order, verdicts))
+def _check_verdict_order(ids: list[str], verdicts: list[VerdictRow], shapes: Shapes) -> None:
+    """Each verdict's sort key is turned into one integer, since comparing the keys themselves is slow."""
+    within_item = {shape: verdict_order(row)[2:] for shape, row in shapes.examples.items()}
+    ranks = {key: rank for rank, key in enumerate(sorted(set(within_item.values())))}
+    rank_of = {shape: ranks[key] for shape, key in within_item.items()}
+    start_of = dict(zip(ids, count(0, len(ranks)), strict=False))
+    keys = list(map(add, map(start_of.__getitem__, shapes.items), map(rank_of.__getitem__, shapes.of)))
     if not all(map(lt, keys, keys[1:])):
         stray = next(later for earlier, later in pairwise(verdicts) if verdict_order(earlier) >= verdict_order(later))
         raise Tampered(f"verdicts: a verdict on {describe(stray)} is repeated or out of order")
@@ -53,7 +55,7 @@ def _check_attempts(plan: Plan, ids: list[str], rows: Rows) -> None:
             fault = "is missing or out of place" if cell else "is not in the plan"
             raise Tampered(f"attempts: the row for item {item!r} (arm {arm!r}, repeat {repeat}) {fault}")
     for row in rows.attempts:
-        if (row.status == "not_run") == bool(row.body):
+        if (row.status == "not_run") != (not row.body):
             raise Tampered(f"attempts: {describe(row)} must have a body if, and only if, it ran")
 
 

@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from decimal import Decimal
+from itertools import count
 from typing import NamedTuple
 
 from evalreceipts.receipts.chunks import Rows
 from evalreceipts.receipts.decimals import parse_decimal
 from evalreceipts.receipts.plan import JudgeEntry, Measure, Plan
 from evalreceipts.receipts.rows import FAILURES, VerdictRow
+from evalreceipts.receipts.shapes import Shapes
 
 # None is unscored: withheld, not judged or not run.
 Value = int | Decimal | None
@@ -39,11 +41,20 @@ class Column:
         self.sampled: set[int] | None = set() if judge.sample else None
         self.worst, self.best = (_small(parse_decimal(end)) for end in measure.scale or PASS_FAIL)
 
+    def enter(self, verdict: VerdictRow, places: list[int]) -> None:
+        value = {"pass": self.best, "fail": self.worst}.get(verdict.outcome)
+        if verdict.value is not None:
+            value = _small(parse_decimal(verdict.value))
+        for place in places:
+            self.values[place] = value
+        if self.sampled is not None:
+            self.sampled.update(places)
+
 
 class Scoresheet:
     """The rows must already fit the plan: see `coverage`."""
 
-    def __init__(self, plan: Plan, rows: Rows) -> None:
+    def __init__(self, plan: Plan, rows: Rows, shapes: Shapes | None = None) -> None:
         self.plan = plan
         self.size = len(rows.attempts)
         columns = (Column(judge, measure, self.size) for judge in plan.judges for measure in judge.measures)
@@ -52,32 +63,28 @@ class Scoresheet:
         self._self_tripped = {place for place, row in enumerate(rows.attempts) if row.tripwires}
         failures = FAILURES if plan.on_error == "fail" else ()
         self.errored = {place for place, row in enumerate(rows.attempts) if row.status in failures}
-        self._enter_verdicts(rows)
+        self._enter_verdicts(rows, shapes or Shapes(rows.verdicts))
         for column in self.columns.values():
             for place in self.errored | self.tripped(column.judge.round):
                 if column.sampled is None or place in column.sampled:
                     column.values[place] = column.worst
 
-    def _enter_verdicts(self, rows: Rows) -> None:
+    def _enter_verdicts(self, rows: Rows, shapes: Shapes) -> None:
         cells = self.plan.cells
-        starts = {item.id: index * len(cells) for index, item in enumerate(rows.items)}
-        columns: dict[tuple[int, str, str, str], Column] = dict(self.columns.items())
-        for row in filter(is_score, rows.verdicts):
-            subject = row.subjects[0]
-            place = starts[row.item] + cells[subject.arm, subject.repeat]
-            if row.tripwires:
-                self._tripped_by[row.judge, row.round].add(place)
-            column = columns.get((row.round, row.judge, row.criterion, subject.seat))
-            if column is None:
+        start_of = dict(zip([item.id for item in rows.items], count(0, len(cells)), strict=False))
+        starts: defaultdict[int, list[int]] = defaultdict(list)
+        for shape, item in zip(shapes.of, shapes.items, strict=True):
+            starts[shape].append(start_of[item])
+        for shape, row in shapes.examples.items():
+            if not is_score(row):
                 continue
-            if row.outcome == "pass":
-                column.values[place] = column.best
-            elif row.outcome == "fail":
-                column.values[place] = column.worst
-            elif row.value is not None:
-                column.values[place] = _small(parse_decimal(row.value))
-            if column.sampled is not None:
-                column.sampled.add(place)
+            subject = row.subjects[0]
+            cell = cells[subject.arm, subject.repeat]
+            places = [start + cell for start in starts[shape]]
+            if row.tripwires:
+                self._tripped_by[row.judge, row.round].update(places)
+            if column := self.columns.get(ScoreKey(row.round, row.judge, row.criterion, subject.seat)):
+                column.enter(row, places)
 
     def tripped(self, round: int) -> set[int]:
         if not self._tripped_by:

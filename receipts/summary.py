@@ -4,7 +4,7 @@ Everything in it is a count or an exact sum, so chunks can be tallied anywhere a
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from decimal import Decimal, localcontext
 from itertools import chain
 from operator import add, attrgetter
@@ -13,11 +13,13 @@ from typing import Any
 import msgspec
 
 from evalreceipts.receipts.chunks import Rows
+from evalreceipts.receipts.coverage import check_coverage
 from evalreceipts.receipts.decimals import EXACT, parse_decimal, spell
 from evalreceipts.receipts.errors import Tampered
 from evalreceipts.receipts.plan import Plan
 from evalreceipts.receipts.rows import AttemptRow, Subject, Tokens, VerdictRow
-from evalreceipts.receipts.scoring import Column, Scoresheet, Value
+from evalreceipts.receipts.scoring import Column, Scoresheet
+from evalreceipts.receipts.shapes import Shapes
 from evalreceipts.receipts.totals import (
     SUMMARY_VERSION,
     AttemptTotal,
@@ -40,7 +42,6 @@ _TABLES: dict[str, Any] = {
     "overall": OverallTotal,
 }
 _CONDUCT = attrgetter("status", "cached", "fallback", "truncated", "retries", "repairs", "help", "tripwires")
-_VERDICT = attrgetter("round", "judge", "criterion", "variant", "trial", "subjects", "outcome", "cause", "preferred")
 
 
 class Tally:
@@ -66,9 +67,11 @@ class Tally:
         return Summary(SUMMARY_VERSION, **{table: tuple(entries) for table, entries in tables.items()})
 
 
-def tally_chunk(plan: Plan, rows: Rows) -> Tally:
+def tally_chunk(plan: Plan, rows: Rows, shapes: Shapes) -> Tally:
+    """Raises `Tampered` unless the rows fit the plan."""
+    check_coverage(plan, rows, shapes)
     tally = Tally()
-    sheet = Scoresheet(plan, rows)
+    sheet = Scoresheet(plan, rows, shapes)
     width, repeats = len(plan.cells), len(plan.repeats)
     overall = {round: sheet.overall(round) for round in {0, *(judge.round for judge in plan.judges)}}
     tagged: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
@@ -76,7 +79,7 @@ def tally_chunk(plan: Plan, rows: Rows) -> Tally:
         for tag in item.tags.items() if item.tags else ():
             tagged[tag].append(index)
     with localcontext(EXACT):
-        _tally_verdicts(tally, rows.verdicts)
+        _tally_verdicts(tally, rows.verdicts, shapes)
         for number, arm in enumerate(plan.arms):
             # One lane for each repeat: it holds that repeat's attempt on every item.
             lanes = [slice(number * repeats + offset, None, width) for offset in range(repeats)]
@@ -121,12 +124,12 @@ def _tally_attempts(tally: Tally, arm: str, attempts: list[AttemptRow]) -> None:
     tally.add(("tokens", arm, 0, "", "unknown"), len(silent))
 
 
-def _tally_verdicts(tally: Tally, verdicts: list[VerdictRow]) -> None:
-    for shape, count in Counter(map(_VERDICT, verdicts)).items():
-        round, judge, criterion, variant, trial, subjects, outcome, cause, preferred = shape
-        arms = tuple(map(_shown_as, subjects))
-        detail = cause or ("" if preferred is None else str(preferred))
-        tally.add(("verdicts", round, judge, criterion, subjects[0].seat, variant, trial, arms, outcome, detail), count)
+def _tally_verdicts(tally: Tally, verdicts: list[VerdictRow], shapes: Shapes) -> None:
+    for shape, count in Counter(shapes.of).items():
+        row = shapes.examples[shape]
+        shown = row.subjects[0].seat, row.variant, row.trial, tuple(map(_shown_as, row.subjects))
+        detail = row.cause or ("" if row.preferred is None else str(row.preferred))
+        tally.add(("verdicts", row.round, row.judge, row.criterion, *shown, row.outcome, detail), count)
     spenders = defaultdict(list)
     for row in verdicts:
         if row.costs or row.tokens is not None or row.tokens_partial:
@@ -176,13 +179,10 @@ def _tally_score(
     if column.sampled is not None:
         values = [value if place in column.sampled else ... for place, value in enumerate(values)]
 
-    def add_slice(by: str, group: str, members: Iterable[Value]) -> None:
-        counts: Counter[Any] = Counter(members)
-        del counts[...]
-        planned = counts.total()
-        del counts[None]
-        total = sum(value * count for value, count in counts.items())
-        tally.add(("scores", *column.key, arm, by, group), planned, counts.total(), total)
+    def add_slice(by: str, group: str, members: list[Any]) -> None:
+        planned = len(members) - (members.count(...) if column.sampled is not None else 0)
+        scored = [value for value in members if value is not None and value is not ...]
+        tally.add(("scores", *column.key, arm, by, group), planned, len(scored), sum(scored))
 
     by_repeat = [values[lane] for lane in lanes]
     everything = list(chain.from_iterable(by_repeat))

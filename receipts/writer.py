@@ -19,7 +19,6 @@ from evalreceipts.receipts.archive import (
     parent_name,
 )
 from evalreceipts.receipts.chunks import DECODERS, NO_BODY, PackedChunk, Rows, decompress, member_name
-from evalreceipts.receipts.coverage import check_coverage
 from evalreceipts.receipts.digests import PREFIX, digest_of
 from evalreceipts.receipts.envelope import sign_manifest
 from evalreceipts.receipts.errors import BadInput, Tampered
@@ -37,6 +36,7 @@ from evalreceipts.receipts.plan import Plan
 from evalreceipts.receipts.redaction import write_public_copy
 from evalreceipts.receipts.rows import STREAMS
 from evalreceipts.receipts.rules import Ancestor, check_manifest
+from evalreceipts.receipts.shapes import Shapes
 from evalreceipts.receipts.summary import Tally, tally_chunk
 from evalreceipts.receipts.work import INLINE, Work
 
@@ -150,5 +150,4 @@ def _tally_stored(plan: Plan, members: list[Member]) -> tuple[bytes, Tally]:
         rows = Rows(*(DECODERS[stream].decode_lines(lines) for stream, lines in zip(STREAMS, data, strict=True)))
     except msgspec.DecodeError as error:
         raise Tampered(f"a row is malformed: {error}") from None
-    check_coverage(plan, rows)
-    return data[0], tally_chunk(plan, rows)
+    return data[0], tally_chunk(plan, rows, Shapes(rows.verdicts))

@@ -1,10 +1,10 @@
 """One stored chunk. Every read checks what it reads, so a file swapped after `verify` still cannot lie."""
 
 from collections.abc import Iterator, Sequence
+from operator import countOf
 from typing import Any, NamedTuple
 
 import msgspec
-from blake3 import blake3
 
 from evalreceipts.receipts import limits
 from evalreceipts.receipts.archive import Member
@@ -12,21 +12,20 @@ from evalreceipts.receipts.bodies import AttemptBody, ItemBody, VerdictBody
 from evalreceipts.receipts.chunks import (
     DECODERS,
     LOCATOR_MODULUS,
-    NO_BODY,
     PackedStream,
     Rows,
-    blocks,
     decode_rows,
     decompress,
     locator,
     locator_weight,
 )
-from evalreceipts.receipts.digests import PREFIX, digest_of
+from evalreceipts.receipts.digests import digest_of
 from evalreceipts.receipts.errors import BadInput, ReceiptError, Tampered
 from evalreceipts.receipts.items import Item, item_from
 from evalreceipts.receipts.manifest import ChunkEntry, RowsEntry
 from evalreceipts.receipts.rows import STREAMS, AttemptRow, ItemRow, Row, Stream, VerdictRow, describe, item_of
 from evalreceipts.receipts.values import decode_value
+from evalreceipts.verify.body_lines import checked_lines
 
 
 class Chunk(NamedTuple):
@@ -59,11 +58,11 @@ class Chunk(NamedTuple):
 
     def body_lines(self, stream: Stream, rows: Sequence[Row]) -> Iterator[bytes | None]:
         """`rows` must be all of the stream's rows in this chunk."""
-        return (None if line is None else bytes(line) for line in self._bodies(stream, rows, keep=True))
+        return checked_lines(self.members[stream][1], stream, rows, keep=True)
 
     def count_bodies(self, stream: Stream, rows: Sequence[Row]) -> int:
-        """Check the bodies without holding any of them whole, and count those that are present."""
-        return sum(line is not None for line in self._bodies(stream, rows, keep=False))
+        """Check the bodies without holding a large one whole, and count those that are present."""
+        return len(rows) - countOf(checked_lines(self.members[stream][1], stream, rows, keep=False), None)
 
     def packed(self, stream: Stream) -> PackedStream:
         """The stream as it is stored, for a descendant to carry over."""
@@ -87,29 +86,6 @@ class Chunk(NamedTuple):
                 raise BadInput(f"{stream}: {describe(row)}: {error}") from None
         return bodies
 
-    def _bodies(self, stream: Stream, rows: Sequence[Row], *, keep: bool) -> Iterator[bytes | memoryview | None]:
-        member = self.members[stream][1]
-        pieces = blocks(member.read(limits.BODIES_BYTES), limits.BODIES_BYTES, member.name)
-        block, view, start = b"", memoryview(b""), 0
-        for row in rows:
-            end = block.find(b"\n", start)
-            line: bytes | memoryview
-            if end >= 0:
-                line = view[start:end]
-                found = None if end - start == len(NO_BODY) and line == NO_BODY else blake3(line).hexdigest()
-            else:
-                line, found, block, end = _straddling_line(block[start:], pieces, keep, f"{stream}: {describe(row)}")
-                view = memoryview(block)
-            start = end + 1
-            if found is None:
-                yield None
-            elif PREFIX + found == row.body:
-                yield line
-            else:
-                raise Tampered(f"{stream}: the body of {describe(row)} is not the one that was signed ({member.name})")
-        if start < len(block) or next(pieces, None) is not None:
-            raise Tampered(f"{stream}: {member.name} has more bodies than rows")
-
     def _difference(self, stream: Stream, data: bytes) -> str:
         """Name the item whose rows differ. That is a hint for a person: the digest has already decided."""
         entry = self._entry(stream)
@@ -132,26 +108,6 @@ class Chunk(NamedTuple):
             if (plain * locator_weight(item) - weighted) % LOCATOR_MODULUS == 0:
                 return f"a row of item {item!r} was {verb}"
         return f"rows were {verb} among the {self.entry.items.count:,} items from {self.entry.first!r} on"
-
-
-def _straddling_line(
-    head: bytes, pieces: Iterator[bytes], keep: bool, what: str
-) -> tuple[bytes, str | None, bytes, int]:
-    """Finish a line that runs past its block. Returns it (if kept), its hash, and the block and place where it ends."""
-    hasher, parts, size = blake3(head), [head], len(head)
-    for block in pieces:
-        end = block.find(b"\n")
-        part = block if end < 0 else block[:end]
-        size += len(part)
-        if size > limits.BODY_BYTES:
-            raise BadInput(f"{what} has a body past the limit of {limits.BODY_BYTES // limits.MIB} MiB")
-        hasher.update(part)
-        if keep or size <= len(NO_BODY):
-            parts.append(part)
-        if end >= 0:
-            line = b"".join(parts)
-            return line, None if size == len(NO_BODY) and line == NO_BODY else hasher.hexdigest(), block, end
-    raise Tampered(f"{what} has no line among the bodies")
 
 
 def _readable_lines(stream: Stream, data: bytes) -> list[tuple[str, bytes]]:

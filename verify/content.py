@@ -9,12 +9,12 @@ import msgspec
 from blake3 import blake3
 
 from evalreceipts.receipts.chunks import Rows, decode_rows, encode_rows
-from evalreceipts.receipts.coverage import check_coverage
 from evalreceipts.receipts.digests import PREFIX, digest_of
 from evalreceipts.receipts.errors import BadInput, Tampered
 from evalreceipts.receipts.manifest import Manifest
 from evalreceipts.receipts.plan import Plan
 from evalreceipts.receipts.rows import STREAMS, item_order
+from evalreceipts.receipts.shapes import Shapes
 from evalreceipts.receipts.summary import Tally, tally_chunk
 from evalreceipts.receipts.totals import Summary
 from evalreceipts.receipts.work import Work
@@ -87,9 +87,9 @@ def _examine_chunk(plan: Plan, task: ChunkTask) -> ChunkFindings:
         faults["bodies"] = str(error)
     try:
         # Step 7: a dropped failure or a doubled success would misstate every mean.
-        _check_place(task, rows)
-        check_coverage(plan, rows)
-        tally = tally_chunk(plan, rows)
+        shapes = Shapes(rows.verdicts)
+        _check_place(task, rows, shapes)
+        tally = tally_chunk(plan, rows, shapes)
     except (Tampered, BadInput) as error:
         return ChunkFindings(faults | {"plan": str(error)}, data[0], None, bodies)
     for round, digest in task.earlier_verdicts.items():
@@ -100,12 +100,12 @@ def _examine_chunk(plan: Plan, task: ChunkTask) -> ChunkFindings:
     return ChunkFindings(faults, data[0], tally, bodies)
 
 
-def _check_place(task: ChunkTask, rows: Rows) -> None:
+def _check_place(task: ChunkTask, rows: Rows, shapes: Shapes) -> None:
     first, last = rows.items[0].id, rows.items[-1].id
     if first != task.chunk.entry.first or (task.next_first and item_order(last) >= item_order(task.next_first)):
         raise Tampered(f"items: the items {first!r} to {last!r} do not belong in their chunk")
-    for subjects in {row.subjects for row in rows.verdicts}:
-        if any(subject.receipt and subject.receipt not in task.parents for subject in subjects):
+    for row in shapes.examples.values():
+        if any(subject.receipt and subject.receipt not in task.parents for subject in row.subjects):
             raise Tampered("verdicts: a verdict names an attempt in a receipt that is not a parent")
 
 

@@ -1,6 +1,7 @@
 """A receipt from a table of results: one row for each attempt."""
 
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 from blake3 import blake3
@@ -14,14 +15,14 @@ from evalreceipts.receipts.importers.cells import TagColumns, content_in, count_
 from evalreceipts.receipts.importers.options import ImportOptions
 from evalreceipts.receipts.items import Item
 from evalreceipts.receipts.keys import SigningKey
-from evalreceipts.receipts.manifest import Manifest, Task, provenance_of, require_recordable
+from evalreceipts.receipts.manifest import Manifest, Relation, Task, provenance_of, require_recordable
 from evalreceipts.receipts.plan import Arm, Plan
 from evalreceipts.receipts.rows import Cost, Subject, Tokens
 from evalreceipts.receipts.tables import Row, Table, cell_text
 from evalreceipts.receipts.values import encode_value
 from evalreceipts.receipts.verdicts import JudgeIdentity, Verdict
 from evalreceipts.receipts.work import INLINE, Work
-from evalreceipts.receipts.writer import Written
+from evalreceipts.receipts.writer import Lineage, Written
 
 REQUIRED = ("input", "output")
 OPTIONAL = ("id", "target", "score", "model", "repeat", "cost", "tokens")
@@ -42,15 +43,18 @@ def import_table(
     options = options or ImportOptions()
     require_recordable(_manifest(options, {options.model}, {1}))
     table = Table(Path(source), required=REQUIRED, optional=OPTIONAL, options=options.table)
-    with Draft(Path(output), signing_key(key), sealed_set=options.sealed_set) as draft:
-        reader = _Reader(table, draft, options, _ScoreColumn.find(table, work))
-        for row in table:
-            reader.add(row)
-            if reader.rows % 512 == 0:
-                work.report("Reading", table.progress)
-        reader.require_sound()
-        manifest = _manifest(options, reader.models, reader.repeats)
-        return draft.finish(manifest, parents=[("contract", options.contract)] if options.contract else [], work=work)
+    scores, signer = _ScoreColumn(table), signing_key(key)
+    # What a score means depends on the whole column. The first rows nearly always tell, which saves a second pass.
+    while True:
+        with suppress(_ReadAgain), Draft(Path(output), signer, sealed_set=options.sealed_set) as draft:
+            reader = _Reader(table, draft, options, scores)
+            for row in table:
+                reader.add(row)
+                if reader.rows % 512 == 0:
+                    work.report("Reading", table.progress)
+            reader.require_sound()
+            parents: list[tuple[Relation, Lineage]] = [("contract", options.contract)] if options.contract else []
+            return draft.finish(_manifest(options, reader.models, reader.repeats), parents=parents, work=work)
 
 
 def _manifest(options: ImportOptions, models: set[str | None], repeats: set[int]) -> Manifest:
@@ -66,35 +70,33 @@ def _manifest(options: ImportOptions, models: set[str | None], repeats: set[int]
     )
 
 
+class _ReadAgain(Exception):
+    """The score column has proved to be of another kind than the rows before it suggested."""
+
+
 class _ScoreColumn:
     """The table does not say who judged, so the judge is unknown. Only a column of 0s and 1s means fail and pass."""
 
-    def __init__(self, table: Table, *, pass_fail: bool) -> None:
+    _BLANK, _PASS_FAIL, _VALUES = range(3)
+
+    def __init__(self, table: Table) -> None:
         name = table.column("score")
         self.judge = JudgeIdentity(name, {"column": name}, basis="unknown", kind="unknown")
-        self._table, self._pass_fail = table, pass_fail
+        self._table, self._kind = table, self._BLANK
 
-    @classmethod
-    def find(cls, table: Table, work: Work) -> "_ScoreColumn | None":
-        marked = False
-        for number, row in enumerate(table):
-            mark = mark_in(table, row, "score")
-            if mark not in (None, 0, 1):
-                return cls(table, pass_fail=False)
-            marked |= mark is not None
-            if number % 2048 == 0:
-                work.report("Surveying", table.progress)
-        return cls(table, pass_fail=True) if marked else None
-
-    def verdict(self, row: Row) -> Verdict:
+    def verdict(self, row: Row, *, first: bool) -> Verdict | None:
         mark = mark_in(self._table, row, "score")
         if mark is None:
-            return Verdict("withheld", cause="not_marked")
-        return Verdict("pass" if mark else "fail") if self._pass_fail else Verdict.of(mark)
+            return None if self._kind == self._BLANK else Verdict("withheld", cause="not_marked")
+        if (kind := self._PASS_FAIL if mark in (0, 1) else self._VALUES) > self._kind:
+            self._kind = kind
+            if not first:
+                raise _ReadAgain
+        return Verdict.of(bool(mark) if self._kind == self._PASS_FAIL else mark)
 
 
 class _Reader:
-    def __init__(self, table: Table, draft: Draft, options: ImportOptions, scores: _ScoreColumn | None) -> None:
+    def __init__(self, table: Table, draft: Draft, options: ImportOptions, scores: _ScoreColumn) -> None:
         self._table, self._draft, self._model, self._scores = table, draft, options.model, scores
         self._tags = TagColumns(options.tags)
         self._numbering = _Numbering()
@@ -107,7 +109,7 @@ class _Reader:
         table = self._table
         id, model = name_in(table, row, "id"), name_in(table, row, "model") or self._model
         repeat, tokens = count_in(table, row, "repeat"), count_in(table, row, "tokens")
-        cost, verdict = number_in(table, row, "cost"), self._scores and self._scores.verdict(row)
+        cost, verdict = number_in(table, row, "cost"), self._scores.verdict(row, first=not self.rows)
         arm, repeat = model or UNKNOWN, 1 if repeat is None else repeat
         input, target = content_in(row, "input"), content_in(row, "target")
         try:
@@ -121,7 +123,7 @@ class _Reader:
             output = cell_text(row.fields.get("output"))
             body = AttemptBody(output="" if output is None else output, events=events, metadata=row.extra)
             self._draft.add_attempt(id, arm, repeat, body)
-            if self._scores and verdict:
+            if verdict:
                 self._draft.add_verdict(id, (Subject(arm=arm, repeat=repeat),), self._scores.judge, verdict)
         except Duplicate as error:
             hint = "Rows share an ID only if they have the same input and target, and differ in model or repeat"
