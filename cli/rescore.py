@@ -7,10 +7,13 @@ import click
 from evalreceipts.cli import options
 from evalreceipts.cli.flips_view import show_flips
 from evalreceipts.cli.promises import contract_option, open_contract
+from evalreceipts.cli.spending import Spending, spending_options
 from evalreceipts.cli.summary_view import describe_written, show_written
 from evalreceipts.cli.terminal import clipped, notice, say, styled
 from evalreceipts.cli.workers import working
+from evalreceipts.receipts.accounts import landed_cost
 from evalreceipts.receipts.digests import short
+from evalreceipts.receipts.manifest import Manifest
 from evalreceipts.replay import rescore as engine
 from evalreceipts.replay.judges.loading import load_judge
 from evalreceipts.verify.checks import counted
@@ -35,6 +38,7 @@ from evalreceipts.verify.trust import Trust
 )
 @click.option("--label", required=True, metavar="TEXT", help="Why the outputs are judged again. It is public.")
 @options.output_option()
+@spending_options
 @contract_option
 @options.key_option
 @options.trust_option
@@ -44,6 +48,7 @@ def rescore(
     specs: tuple[str, ...],
     label: str,
     output: Path,
+    spending: Spending,
     contract_path: Path | None,
     key_path: Path | None,
     trust: Trust,
@@ -54,20 +59,38 @@ def rescore(
     """
     judges = [load_judge(spec) for spec in specs]
     path = options.receipt_path(output, f"{receipt.stem.removesuffix('.private')}-{label}")
-    contract, key = open_contract(contract_path), options.load_key(key_path)
+    contract, key = open_contract(contract_path), None if spending.dry_run else options.load_key(key_path)
     with working() as work:
         parent = options.read_receipt(receipt, trust, work)
-        done = engine.rescore(parent, judges, path, label=label, key=key, contract=contract, work=work)
+        done = engine.rescore(
+            parent,
+            judges,
+            path,
+            label=label,
+            key=key,
+            contract=contract,
+            models=spending.models,
+            approve=spending.approve,
+            work=work,
+        )
     _give_notices(done, receipt)
 
     def show() -> None:
         show_written(done.written)
         show_flips(done)
         say()
+        say("Cost of this rescore: ", _new_cost(done.written.manifest))
         say(f"The outputs are those of {short(parent.id)}, unchanged. No contestant was called.")
 
     report = {name: getattr(done, name) for name in ("flips", "overruled", "redacted", "same_family", "withheld")}
     options.reply(describe_written(done.written) | report, show)
+
+
+def _new_cost(manifest: Manifest) -> str:
+    lines = [total for total in manifest.summary.costs if total.round == manifest.round]
+    amount = landed_cost(manifest).new
+    floor = "at least " if any(total.basis == "unknown" for total in lines) else ""
+    return "unknown" if amount is None else f"{floor}{amount} {manifest.currency}"
 
 
 def _give_notices(done: engine.Rescored, parent: Path) -> None:

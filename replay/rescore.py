@@ -1,7 +1,7 @@
 """Judge a receipt's stored outputs anew. The contestant is never called, and the parent is never touched."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -26,10 +26,13 @@ from evalreceipts.receipts.work import INLINE, Work
 from evalreceipts.receipts.writer import Lineage, Written, require_free, write_receipt
 from evalreceipts.replay.flips import Flips, find_flips
 from evalreceipts.replay.judges.bench import Bench, Replies
-from evalreceipts.replay.judges.families import Kinship, same_family
+from evalreceipts.replay.judges.families import Kinship, kinships
 from evalreceipts.replay.judges.loading import JudgeSpec, load_judge
 from evalreceipts.replay.judges.protocol import Cell
 from evalreceipts.replay.judging import Sitting, judge_chunk
+from evalreceipts.replay.models import Estimate, Models
+from evalreceipts.replay.models.names import is_fixture
+from evalreceipts.replay.purchase import bought_replies, estimate_calls
 from evalreceipts.verify.chunk import Chunk
 from evalreceipts.verify.verified import Verified
 
@@ -71,14 +74,34 @@ def rescore(
     label: str,
     key: SigningKey | PathLike | None = None,
     contract: Verified | None = None,
+    models: Models | None = None,
+    approve: Callable[[Estimate], None] | None = None,
     extras: Extras | None = None,
     work: Work = INLINE,
 ) -> Rescored:
-    """Write a receipt with the parent's outputs, its verdicts, and a new round of verdicts from `judges`."""
-    bench, path = _bench_for(receipt, judges), Path(output)
+    """Write a receipt with the parent's outputs, its verdicts, and a new round of verdicts from `judges`.
+
+    `approve` sees the estimate before any judge is called, and raises to decline. After `Stopped`, the same call
+    goes on from the replies that were kept beside `output`.
+    """
+    bench, path, models = _bench_for(receipt, judges), Path(output), models or Models()
     require_free(path, sealed=receipt.manifest.sealed)
-    round = _Round(receipt, bench, signing_key(key), label, contract, extras or Extras())
-    return round.write(path, ({} for _ in receipt.chunks), work)
+    round = _Round(receipt, bench, label, contract, extras or Extras())
+    estimate = estimate_calls(receipt, bench, models, path, work)
+    if approve is not None:
+        approve(estimate)
+    models.check(estimate.models)
+    key = signing_key(key)
+    if not bench.asking:
+        return round.write(path, key, ({} for _ in receipt.chunks), work)
+    with bought_replies(receipt, bench, models, path, work) as (replies, prices):
+        round.attach({f"prices/{receipt.manifest.round + 1}": prices})
+        return round.write(path, key, replies, work)
+
+
+def estimate_rescore(receipt: Verified, judges: Iterable[JudgeSpec], models: Models | None = None) -> Estimate:
+    """The calls, tokens and cost of a rescore. No model is called."""
+    return estimate_calls(receipt, _bench_for(receipt, judges), models or Models())
 
 
 def _bench_for(receipt: Verified, judges: Iterable[JudgeSpec]) -> Bench:
@@ -93,13 +116,12 @@ def _bench_for(receipt: Verified, judges: Iterable[JudgeSpec]) -> Bench:
 class _Round:
     """Making one checks all that can be checked before any judge is paid."""
 
-    def __init__(
-        self, parent: Verified, bench: Bench, key: SigningKey, label: str, contract: Verified | None, extras: Extras
-    ) -> None:
+    def __init__(self, parent: Verified, bench: Bench, label: str, contract: Verified | None, extras: Extras) -> None:
         if not label.strip():
             raise BadInput("a rescore needs a label that says why it was made")
-        self._parent, self._bench, self._key = parent, bench, key
+        self._parent, self._bench = parent, bench
         self._round = parent.manifest.round + 1
+        self._links: list[tuple[Relation, Lineage]]
         self._links = [("rescore", parent), *([("contract", contract)] if contract else []), *extras.parents]
         self._blobs = {digest: parent.blob(digest) for digest in parent.manifest.blob_digests()}
         self._blobs |= {identity.digest: identity.blob for identity in bench.identities}
@@ -107,16 +129,23 @@ class _Round:
         self._marked: dict[str, set[Marked]] = {identity.digest: set() for identity in bench.identities}
         self._unseen: Counter[Cause] = Counter()
         self._reasons: dict[tuple[str, Cause], tuple[str, str]] = {}
+        self.attach(extras.attachments)
         self._with_judges(self._manifest).plan.validate()
         encode_manifest(self._manifest)
 
-    def write(self, path: Path, replies: Iterable[Mapping[Cell, Replies]], work: Work) -> Rescored:
+    def attach(self, values: Mapping[str, Any]) -> None:
+        added = {name: Salter.live().blob(value, name, salted=self._manifest.sealed) for name, value in values.items()}
+        self._blobs |= {digest_of(blob): blob for blob in added.values()}
+        attachments = self._manifest.attachments | {name: digest_of(blob) for name, blob in added.items()}
+        self._manifest = msgspec.structs.replace(self._manifest, attachments=attachments)
+
+    def write(self, path: Path, key: SigningKey, replies: Iterable[Mapping[Cell, Replies]], work: Work) -> Rescored:
         """`replies` has an entry for each of the parent's chunks."""
         written = write_receipt(
             path,
             self._manifest,
-            self._key,
-            chunks=self._chunks(replies, work),
+            key,
+            chunks=self._chunks(key, replies, work),
             blobs=self._blobs,
             parents=[parent for _, parent in self._links],
             amend=self._with_judges,
@@ -129,7 +158,7 @@ class _Round:
             written,
             *find_flips(manifest, self._chunks_of(written), work),
             redacted=self._unseen["redacted"],
-            same_family=[kin for kin in same_family(manifest.plan) if kin.round == self._round],
+            same_family=[kin for kin in kinships(manifest.plan) if kin.round == self._round],
             withheld=[Withholding(names[judge], cause, *first) for (judge, cause), first in reasons.items()],
         )
 
@@ -138,9 +167,6 @@ class _Round:
         promises: list[Parent] = [
             link for link in old.parents if link.relation in {"commitment", "contract"} - replaced
         ]
-        added = {name: Salter.live().blob(value, name, salted=old.sealed) for name, value in extras.attachments.items()}
-        attachments = old.attachments | {name: digest_of(blob) for name, blob in added.items()}
-        self._blobs |= {digest_of(blob): blob for blob in added.values()}
         manifest = msgspec.structs.replace(
             old,
             kind="rescore",
@@ -148,20 +174,19 @@ class _Round:
             round=self._round,
             parents=(),
             terms=dict(extras.terms),
-            attachments=attachments,
             components={name: digest for name, digest in old.components.items() if name in STORED_COMPONENTS},
         )
-        manifest = with_parents(manifest, self._links)  # type: ignore[arg-type]
-        fixture = any((identity.model or "").startswith("fixture/") for identity in self._bench.identities)
+        manifest = with_parents(manifest, self._links)
+        fixture = any(is_fixture(identity.model or "") for identity in self._bench.identities)
         return msgspec.structs.replace(
             manifest, parents=(*manifest.parents, *promises), provenance="fixture" if fixture else manifest.provenance
         )
 
-    def _chunks(self, replies: Iterable[Mapping[Cell, Replies]], work: Work) -> Iterator[PackedChunk]:
+    def _chunks(self, key: SigningKey, replies: Iterable[Mapping[Cell, Replies]], work: Work) -> Iterator[PackedChunk]:
         chunks = self._parent.chunks
         # From the key, so that the same rescore has the same ID; and from its content, so that no other shares it.
         this = digest_of(encode_manifest(self._manifest) + "".join(sorted(self._marked)).encode())
-        sitting = Sitting(self._bench, self._round, self._key.derive_secret(f"rescore salts {this}"))
+        sitting = Sitting(self._bench, self._round, key.derive_secret(f"rescore salts {this}"))
         # Replies stay in this process, which is the one that knows the credentials to keep out of them.
         if self._bench.asking or not all(judge.portable for judge in self._bench.judges):
             work = replace(work, executor=None)

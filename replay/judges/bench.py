@@ -1,6 +1,6 @@
 """The judges of one round, sitting together on each attempt. A run, a rescore and a replay all judge through this."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from evalreceipts.receipts.bodies import AttemptBody
 from evalreceipts.receipts.errors import BadInput
@@ -9,8 +9,9 @@ from evalreceipts.receipts.rows import Cause
 from evalreceipts.receipts.verdicts import JudgeIdentity, Verdict
 from evalreceipts.replay.judges.blend import Blend
 from evalreceipts.replay.judges.protocol import Case, Cell, Judge, Question, Reply, case_of, withheld
+from evalreceipts.replay.models.caller import Caller
+from evalreceipts.replay.models.fixtures import Place
 
-Ask = Callable[[Question], Reply]
 # By judge digest, one for each of its questions.
 Replies = Mapping[str, Sequence[Reply]]
 
@@ -47,12 +48,18 @@ class Bench:
         self.asking = [judge for judge in self.judges if type(judge).questions is not Judge.questions]
         self._by_digest = [(judge.identity.digest, judge) for judge in self.judges]
 
-    def questions(self, case: Case) -> dict[str, Sequence[Question]]:
-        sitting = (judge for judge in self.asking if _covers(judge, (case.id, case.arm, case.repeat)))
-        return {judge.identity.digest: judge.questions(case) for judge in sitting}
+    def calls(self, case: Case) -> Iterator[tuple[str, Question, Place]]:
+        """Each question, with its judge's digest and the place that tells it from every other call of the work."""
+        cell = case.id, case.arm, case.repeat
+        for judge in self.asking:
+            for number, question in enumerate(judge.questions(case) if _covers(judge, cell) else ()):
+                yield judge.identity.digest, question, (*cell, judge.identity.digest, number)
 
-    def ask(self, case: Case, ask: Ask) -> Replies:
-        return {digest: list(map(ask, questions)) for digest, questions in self.questions(case).items()}
+    def ask(self, case: Case, caller: Caller) -> Replies:
+        replies: dict[str, list[Reply]] = {}
+        for digest, question, place in self.calls(case):
+            replies.setdefault(digest, []).append(caller.call(question.model, question.request, place).events)
+        return replies
 
     def verdicts(
         self, case: Case | Cause, replies: Replies | None = None, cell: Cell | None = None

@@ -41,5 +41,5 @@ def rebuild_judge(entry: JudgeEntry, definition: Any) -> Judge | None:
             stored = msgspec.convert(definition, _CheckerDefinition)
             judge = checker(stored.checker, entry.name, **stored.options)
         return judge if judge.identity.digest == entry.digest else None
-    except (BadInput, msgspec.ValidationError):
+    except (BadInput, msgspec.ValidationError, UnicodeError):
         return None

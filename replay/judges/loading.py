@@ -17,6 +17,7 @@ from evalreceipts.replay.judges.function_judge import FunctionJudge
 from evalreceipts.replay.judges.model_judge import DEFAULT_PROMPT, Scale, model_judge
 from evalreceipts.replay.judges.protocol import Judge
 from evalreceipts.replay.judges.user_code import UserCode
+from evalreceipts.replay.models.chat import Generation
 
 JudgeSpec = PathLike | Judge | Blend | Callable[..., Any]
 
@@ -32,10 +33,11 @@ class _ModelFile(_File):
     prompt: str = DEFAULT_PROMPT
     show_target: bool = True
     structured: bool = True
-    temperature: int | float | None = None
-    max_tokens: int | None = None
-    seed: int | None = None
-    settings: dict[str, Any] = {}
+    temperature: Any = None
+    top_p: Any = None
+    max_tokens: Any = None
+    seed: Any = None
+    extra: Any = None
 
 
 class _FunctionFile(_File):
@@ -118,10 +120,8 @@ def _checker(keys: dict[str, Any], name: str, folder: Path) -> Judge:
 
 def _model(keys: dict[str, Any], name: str, folder: Path) -> Judge:
     options = msgspec.structs.asdict(convert_settings(keys, _ModelFile, ""))
-    for setting in ("temperature", "max_tokens", "seed"):
-        if (value := options.pop(setting)) is not None and options["settings"].setdefault(setting, value) != value:
-            raise BadInput(f"`{setting}` is given twice")
-    return model_judge(name, **options)
+    given = {key: value for key in Generation.__struct_fields__ if (value := options.pop(key, None)) is not None}
+    return model_judge(name, generation=convert_settings(given, Generation, ""), **options)
 
 
 def _function(keys: dict[str, Any], name: str, folder: Path) -> Judge:

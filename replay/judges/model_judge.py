@@ -1,6 +1,7 @@
 """A model as a judge. Its request follows from its definition and the case, and its verdicts from the reply."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -14,16 +15,17 @@ from evalreceipts.replay.judges.checker import accepted_answers
 from evalreceipts.replay.judges.delimiting import DATA_NOTICE, delimited
 from evalreceipts.replay.judges.protocol import Case, Judge, Question, Reply, withheld
 from evalreceipts.replay.judges.strict_reply import read_reply
+from evalreceipts.replay.models.chat import Generation, Request, system, user
+from evalreceipts.replay.models.names import split_model
 
 Mark = Literal["pass", "fail", "abstain"] | int | float
 Scale = tuple[int | float, int | float]
 
 DEFAULT_PROMPT = "You are an impartial judge. Judge the answer by the rubric alone, and not by its length or its tone."
-# A judge sees one case, with no tools, and gives one reply.
-_FORBIDDEN_SETTINGS = {
-    "messages", "system", "model", "tools", "tool_choice", "functions", "function_call", "web_search_options",
-    "mcp_servers", "n", "stream", "response_format", "extra_body", "extra_headers", "extra_query", "base_url",
-}  # fmt: skip
+# Fields by which a request would get tools, another prompt or several replies.
+_FORBIDDEN = re.compile(r"messages|system|model|n|stream|tool.*|function.*|web_search_options|mcp_servers|plugins")
+# These spend tokens before they answer, and refuse any temperature but their own.
+_REASONING = re.compile(r".*/(?:o[1-9]|gpt-[5-9]).*")
 
 
 class ModelDefinition(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -34,7 +36,7 @@ class ModelDefinition(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     criteria: list[str]
     scale: Scale | None
     show_target: bool
-    settings: dict[str, Any]
+    generation: Generation
     structured: bool
     version: Literal[1] = 1
 
@@ -60,7 +62,7 @@ class ModelJudge(Judge):
 
     def __init__(self, name: str, definition: ModelDefinition) -> None:
         self.definition = definition
-        stored = msgspec.to_builtins(definition) | {"scale": definition.scale and list(definition.scale)}
+        stored = msgspec.json.decode(msgspec.json.encode(definition))
         self.identity = JudgeIdentity(
             name, stored, "subjective", "model", definition.model, definition.scale, verbatim=True
         )
@@ -69,8 +71,9 @@ class ModelJudge(Judge):
     def questions(self, case: Case) -> Sequence[Question]:
         definition = self.definition
         target = {"TARGET": case.target} if definition.show_target and accepted_answers(case.target) else {}
-        user = delimited({"TASK": case.input, **target, "ANSWER": case.output})
-        return (Question(definition.model, definition.system, user, definition.settings, self._schema),)
+        data = delimited({"TASK": case.input, **target, "ANSWER": case.output})
+        request = Request([system(definition.system), user(data)], definition.generation, schema=self._schema)
+        return (Question(definition.model, request),)
 
     def verdicts(self, case: Case, replies: Sequence[Reply] = ()) -> Sequence[Verdict]:
         """The reply is stored once, with the first verdict."""
@@ -105,25 +108,31 @@ def model_judge(
     prompt: str = DEFAULT_PROMPT,
     show_target: bool = True,
     structured: bool = True,
-    settings: dict[str, Any] | None = None,
+    generation: Generation | None = None,
 ) -> ModelJudge:
     """A `rubric` of several lines gets a mark for each: a list numbers them, and a mapping names them."""
     lines = {str(n): line for n, line in enumerate(rubric, 1)} if isinstance(rubric, list) else rubric
     if not lines or not all(text.strip() for text in ([lines] if isinstance(lines, str) else lines.values())):
         raise BadInput("the rubric, or one of its lines, is empty")
-    if not all(model.partition("/")):
-        raise BadInput(f"a judge's model is PROVIDER/NAME, such as openai/gpt-4o-mini, not {model!r}")
-    settings = {"max_tokens": 1024} | (settings or {})
-    for key in settings:
-        if key in _FORBIDDEN_SETTINGS or scrub({key: settings[key]}) != {key: settings[key]}:
-            raise BadInput(f"a judge cannot have the setting `{key}`: it gets one case, no tools and no credentials")
+    generation = _settled(model, generation or Generation())
     criteria = [] if isinstance(lines, str) else [require_name(line, "a rubric line's name") for line in lines]
     text = lines if isinstance(lines, str) else "\n".join(f"{line}: {text.strip()}" for line, text in lines.items())
     blocks = "TASK is what was asked, TARGET (if present) is a reference answer, and ANSWER is what you judge."
     parts = prompt.strip(), f"{DATA_NOTICE} {blocks}", f"Rubric:\n{text.strip()}", _form(criteria, require_scale(scale))
     return ModelJudge(
-        name, ModelDefinition(model, "\n\n".join(parts), criteria, scale, show_target, settings, structured)
+        name, ModelDefinition(model, "\n\n".join(parts), criteria, scale, show_target, generation, structured)
     )
+
+
+def _settled(model: str, given: Generation) -> Generation:
+    """Defaults are written into the definition, so that they are part of what identifies the judge."""
+    provider, reasons = split_model(model)[0], _REASONING.fullmatch(model)
+    for key, value in given.extra.items():
+        if _FORBIDDEN.fullmatch(key) or scrub({key: value}) != {key: value}:
+            raise BadInput(f"a judge cannot have the setting `{key}`: it gets one case, no tools and no credentials")
+    if given.temperature is None and provider != "anthropic" and not reasons:
+        given = msgspec.structs.replace(given, temperature=0.0)
+    return msgspec.structs.replace(given, max_tokens=given.max_tokens or (8192 if reasons else 1024))
 
 
 def require_scale(scale: Scale | None) -> Scale | None:

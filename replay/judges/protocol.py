@@ -10,6 +10,7 @@ from evalreceipts.receipts.items import Item
 from evalreceipts.receipts.rows import Cause
 from evalreceipts.receipts.values import as_text
 from evalreceipts.receipts.verdicts import JudgeIdentity, Verdict
+from evalreceipts.replay.models.chat import Request
 
 PASS, FAIL = Verdict("pass"), Verdict("fail")
 
@@ -46,13 +47,8 @@ def case_of(item: Item, body: AttemptBody, arm: str, repeat: int) -> Case:
 
 
 class Question(msgspec.Struct, frozen=True):
-    """One request to `model`, with no tools. `schema`, if any, is the JSON Schema that its reply is asked to fit."""
-
     model: str
-    system: str
-    user: str
-    settings: dict[str, Any]
-    schema: dict[str, Any] | None = None
+    request: Request
 
 
 class Judge(Protocol):

@@ -4,27 +4,28 @@ from typing import TypeVar
 
 import msgspec
 
-from evalreceipts.receipts.bodies import ModelEvent
-from evalreceipts.receipts.derive import TRUNCATING_REASONS
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.tables import parse_json
 from evalreceipts.receipts.verdicts import Verdict
 from evalreceipts.replay.judges.protocol import Reply, withheld
+from evalreceipts.replay.models.events import call_from
 
 T = TypeVar("T", bound=msgspec.Struct)
 
 
 def read_reply(reply: Reply, shape: type[T]) -> T | Verdict:
     """The reply as `shape`, which should forbid unknown fields, or else a withheld verdict that holds the reply."""
-    call = next((event for event in reversed(reply) if isinstance(event, ModelEvent)), None)
-    if call is None or call.error:
-        return withheld("failed", call.error if call else "no call was made", reply)
-    if call.refused:
+    call = call_from(reply)
+    if call.reply is None:
+        return withheld("failed", call.error, reply)
+    if call.reply.refused:
         return withheld("refused", "the judge refused", reply)
-    if call.finish_reason in TRUNCATING_REASONS:
+    if call.reply.truncated:
         return withheld("truncated", "the reply was cut short; raise max_tokens", reply)
+    if call.reply.tool_calls:
+        return withheld("malformed", "the judge called a tool, and it has none", reply)
     try:
-        return msgspec.convert(parse_json(unfenced(call.text or ""), "the reply"), shape)
+        return msgspec.convert(parse_json(unfenced(call.reply.text), "the reply"), shape)
     except (BadInput, msgspec.ValidationError, UnicodeError) as error:
         return withheld("malformed", str(error), reply)
 
