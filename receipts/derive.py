@@ -19,7 +19,9 @@ from evalreceipts.receipts.bodies import (
 )
 from evalreceipts.receipts.rows import AttemptRow, Cost, Help, Status, Tokens
 
-TRUNCATING_REASONS = frozenset({"length", "max_tokens", "max_output_tokens", "model_length"})
+TRUNCATING_REASONS = frozenset(
+    {"length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"}
+)
 
 
 class Usage(TypedDict):

@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 MARK = "$value"
 _MARK_BYTES = b'"$value"'
+# Turns every digit into 0, and all that can stand before a number into a colon.
+_NUMBER_SHAPES = bytes.maketrans(b"123456789,[-", b"000000000:::")
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -32,6 +34,21 @@ class Opaque:
 
     type: str
     text: str
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class _Encoded:
+    """A value that is already in its stored form."""
+
+    data: bytes
+
+
+def pre_encoded(value: Any) -> Any:
+    """Spares `escape` its walk over a value that msgspec's JSON decoder made, and so has no NaN or lone surrogate."""
+    data = msgspec.json.encode(value)
+    long_integer = b":" + b"0" * 16 in (b":" + data).translate(_NUMBER_SHAPES)
+    deep = b"\n" + b" " * (limits.NESTING // 2) in msgspec.json.format(data, indent=1)
+    return value if long_integer or deep or _MARK_BYTES in data else _Encoded(data)
 
 
 def encode_value(value: Any, *, sort_keys: bool = False) -> bytes:
@@ -69,6 +86,8 @@ def escape(value: Any, depth: int = limits.NESTING) -> Any:
         if MARK not in value and all(type(key) is str and is_text(key) for key in value):
             return {key: escape(element, depth) for key, element in value.items()}
         return _tag("map", [[escape(key, depth), escape(element, depth)] for key, element in value.items()])
+    if kind is _Encoded:
+        return msgspec.Raw(value.data)
     if isinstance(value, Record):
         fields = zip(value.__struct_fields__, msgspec.structs.astuple(value), strict=True)
         changed = {name: new for name, old in fields if old is not None and (new := escape(old, depth)) is not old}
