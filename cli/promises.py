@@ -4,23 +4,34 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from evalreceipts.cli.options import PATH
-from evalreceipts.receipts.draft import SealedSet
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.keys import SigningKey
 from evalreceipts.receipts.work import Work
+from evalreceipts.verify.contract import read_contract
 from evalreceipts.verify.trust import Trust
 from evalreceipts.verify.verified import Verified
 from evalreceipts.verify.verifier import open_receipt
+
+if TYPE_CHECKING:
+    from evalreceipts.sealing.sealed_set import OpenedSet
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 contract_option = click.option(
     "--contract", "contract_path", type=PATH, metavar="RECEIPT", help="Bind the result to this frozen contract."
+)
+identity_option = click.option(
+    "--identity",
+    "identities",
+    type=PATH,
+    multiple=True,
+    metavar="FILE",
+    help="An age identity or SSH key that opens the vault, if your signing key does not.",
 )
 
 
@@ -28,6 +39,9 @@ def open_contract(path: Path | None) -> Verified | None:
     contract = open_receipt(path, Trust()) if path else None
     if contract and contract.manifest.kind != "contract":
         raise BadInput(f"{path} is a {contract.manifest.kind}, not a contract")
+    if contract:
+        # Rules that cannot be read should stop a run before it is paid for.
+        read_contract(contract.id, contract.lineage)
     return contract
 
 
@@ -41,7 +55,7 @@ class Promises:
     def contract(self) -> Verified | None:
         return open_contract(self.contract_path)
 
-    def sealed_set(self, key: SigningKey, work: Work) -> SealedSet | None:
+    def sealed_set(self, key: SigningKey, work: Work) -> "OpenedSet | None":
         if self.commitment is None and self.vault is None:
             return None
         if self.commitment is None or self.vault is None:
@@ -57,10 +71,10 @@ def promise_options(command: F) -> F:
 
     @click.option("--commitment", type=PATH, metavar="RECEIPT", help="The commitment to the sealed set that was run.")
     @click.option("--vault", type=PATH, metavar="FILE", help="That commitment's vault.")
-    @click.option("--identity", type=PATH, multiple=True, metavar="FILE", help="Opens the vault, if your key does not.")
+    @identity_option
     @contract_option
     @wraps(command)
-    def with_promises(*, commitment: Any, vault: Any, identity: Any, contract_path: Any, **rest: Any) -> Any:
-        return command(promises=Promises(commitment, vault, identity, contract_path), **rest)
+    def with_promises(*, commitment: Any, vault: Any, identities: Any, contract_path: Any, **rest: Any) -> Any:
+        return command(promises=Promises(commitment, vault, identities, contract_path), **rest)
 
     return with_promises  # type: ignore[return-value]

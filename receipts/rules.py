@@ -25,6 +25,8 @@ _PARENT_KIND: dict[Relation, Kind] = {
     "amends": "contract",
     "decides": "appeal",
 }
+# These kinds have exactly the item rows of a commitment that they name.
+_COVERING = ("run", "rerun", "rescore", "reveal")
 
 
 class Ancestor(NamedTuple):
@@ -54,6 +56,10 @@ def check_manifest(manifest: Manifest, known: Mapping[str, Manifest]) -> None:
             raise Tampered(f"the parent {short(link.id)} is a {parent.kind}, not a {_PARENT_KIND[link.relation]}")
         if link.relation == "rescore":
             _check_rescore(manifest, parent)
+        if link.relation in ("rescore", "rerun") and parent.sealed and not manifest.sealed:
+            raise Tampered(f"the parent {short(link.id)} is sealed, but its {manifest.kind} is not")
+        if link.relation in ("commitment", "reveals") and manifest.kind in _COVERING:
+            _check_committed(manifest, parent, link.id)
 
 
 def _check_alone(manifest: Manifest) -> None:
@@ -77,8 +83,19 @@ def _check_alone(manifest: Manifest) -> None:
         raise Tampered("a chunk has no items, or not one attempt for each planned cell")
     if manifest.kind in ("run", "rerun", "rescore") and not plan.attempts:
         raise Tampered(f"a {manifest.kind} must have at least one attempt")
+    if manifest.kind == "commitment" and not plan.items:
+        raise Tampered("a commitment must have at least one item")
+    if manifest.parent("amends") and (
+        manifest.kind != "contract" or not str(manifest.terms.get("reason") or "").strip()
+    ):
+        raise Tampered("only a contract amends another, and it must give a reason")
     if (manifest.kind == "rescore") != (manifest.round > 0) or any(j.round > manifest.round for j in plan.judges):
         raise Tampered("only a rescore has rounds, and no judge can sit in a round after the last")
+
+
+def _check_committed(child: Manifest, commitment: Manifest, commitment_id: str) -> None:
+    if (child.plan.items, child.components.get("items")) != (commitment.plan.items, commitment.components.get("items")):
+        raise Tampered(f"the {child.kind} does not have exactly the items of the commitment {short(commitment_id)}")
 
 
 def _check_rescore(child: Manifest, parent: Manifest) -> None:

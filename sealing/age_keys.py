@@ -17,7 +17,7 @@ _PUBLIC = ("age1", "ssh-")
 
 def parse_recipients(given: Iterable[str]) -> list[Any]:
     """Each is an age or SSH public key, or a file with one on each line."""
-    recipients = []
+    recipients: list[Any] = []
     for text in given:
         # Path.is_file raises on a name as long as an RSA key.
         content = read_text(Path(text)) if os.path.isfile(text) else text  # noqa: PTH113

@@ -1,5 +1,6 @@
 """The lines of a commitment's vault: each item with its opaque ID, in the order given, and then any draw's seed."""
 
+import json
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,7 +15,7 @@ from evalreceipts.receipts.files import PathLike, new_file
 from evalreceipts.receipts.items import Item, item_from, item_record, require_name
 from evalreceipts.receipts.keys import SigningKey
 from evalreceipts.receipts.rows import ItemRow, Name
-from evalreceipts.receipts.values import decode_value, encode_value
+from evalreceipts.receipts.values import decode_value, escape
 from evalreceipts.sealing.terms import Seed
 from evalreceipts.sealing.vault import read_vault
 
@@ -85,11 +86,19 @@ def export_items(
             nonlocal count
             fields: dict[str, Any] = {"id": item.original_id, "input": item.input, "target": item.target}
             fields |= {name: value for name, value in (("metadata", item.metadata), ("tags", _own_tags(item))) if value}
-            file.write(encode_value(fields) + b"\n")
+            file.write(_plain_json(fields))
             count += 1
 
         read_item_vault(Path(vault), write, key=key, identities=identities)
     return count
+
+
+def _plain_json(fields: dict[str, Any]) -> bytes:
+    """Not the stored form, which tags long integers: a harness must get the values that the table had."""
+    try:
+        return json.dumps(fields, default=escape).encode() + b"\n"
+    except (TypeError, ValueError) as error:
+        raise BadInput(f"item {fields['id']!r} has no form in JSON: {error}") from None
 
 
 def _own_tags(item: Item) -> dict[str, str]:

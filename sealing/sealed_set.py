@@ -67,11 +67,12 @@ class OpenedSet:
 
     def items(self) -> Iterator[Item]:
         """In the order in which they were given. `id` is the opaque ID, and `original_id` the one they came with."""
-        return (_item(*record) for record in self._journal.stream(f"{_RECORDS} ORDER BY sealed.rowid"))
+        for record in self._journal.stream(f"{_RECORDS} ORDER BY sealed.rowid"):
+            yield _item(*record)
 
     def records(self) -> Iterator[tuple[str, bytes, bytes]]:
         """Each item's opaque ID, row and body, as they are stored."""
-        return self._journal.stream("SELECT id, row, body FROM sealed JOIN bodies ON bodies.rowid = sealed.rowid")
+        yield from self._journal.stream("SELECT id, row, body FROM sealed JOIN bodies ON bodies.rowid = sealed.rowid")
 
     def find(self, item_id: str) -> Item | None:
         """By its opaque ID, or by the one that it came with."""

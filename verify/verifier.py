@@ -13,6 +13,7 @@ from evalreceipts.receipts.manifest import STORED_COMPONENTS, Manifest, derived_
 from evalreceipts.receipts.rows import STREAMS
 from evalreceipts.receipts.work import INLINE, Work
 from evalreceipts.verify import wording
+from evalreceipts.verify.breaches import check_contract
 from evalreceipts.verify.checks import Check, failed, not_checked, passed
 from evalreceipts.verify.chunk import Chunk
 from evalreceipts.verify.content import Findings, chunk_tasks, examine, summary_difference
@@ -23,13 +24,13 @@ from evalreceipts.verify.verified import ItemRecord, Verified, chunk_place, read
 
 CHECKS = (
     "signature", "signer", "members", "rows", "bodies", "plan", "summary", "components",
-    "lineage", "ancestors", "time", "ledger", "verdicts",
+    "lineage", "ancestors", "time", "ledger", "contract", "verdicts",
 )  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Report:
-    """`receipt` is None unless the file is intact. `ok` also needs a trusted signer and every required check."""
+    """`receipt` is None unless the file is intact. `ok` also needs a trusted signer and no failed check."""
 
     path: Path
     id: str | None
@@ -60,6 +61,9 @@ def verify(
         raise BadInput(f"there is no check named {name!r}; the checks are {', '.join(CHECKS)}")
     run = _Verification(Path(path), trust)
     receipt = run.check(signers, stamps or StampPolicy(), work)
+    if receipt is not None:
+        # A breach fails the report, but the file is intact: others must still be able to open it and see the breach.
+        run.checks["contract"] = check_contract(receipt, work)
     checks = (run.checks.get(name) or not_checked(name, "an earlier check failed") for name in CHECKS)
     demanded = (
         failed(check.name, f"required, but not checked: {check.detail}")
@@ -122,7 +126,7 @@ class _Verification:
         findings = examine(manifest.plan, tasks, work)
         self._note(passed("members", f"all {len(members):,} are listed, in order, and nothing else is there"))
         self._note(*wording.lineage(ancestors, rescored, signers), wording.verdicts(manifest))
-        self._note(*check_stamps(members, self.id, own.signed, stamps))
+        self._note(*check_stamps(members, self.id, own.signed, stamps, self.trust))
         self._check_content(manifest, findings, whole=only_item is None)
         blobs_redacted = self._check_components(manifest, members, findings, whole=only_item is None)
         if any(check.status == "failed" for check in self.checks.values()):

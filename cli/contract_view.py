@@ -1,0 +1,101 @@
+"""A contract, its amendments, and results classified under them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from evalreceipts.cli.summary_view import figures_heading, number_text
+from evalreceipts.cli.terminal import facts, heading, say, styled, table
+from evalreceipts.receipts.digests import short
+from evalreceipts.receipts.values import as_text
+from evalreceipts.sealing.contracts import changes, flat_rules
+from evalreceipts.verify.acceptance import Assessment, Hurdle
+from evalreceipts.verify.checks import Check
+from evalreceipts.verify.contract import PROTOCOLS, UNKNOWN, Contract, JudgeRule
+from evalreceipts.verify.verified import Verified
+
+_STYLES = {"accepted": "good", "rejected": "bad", "undecided": "warn", UNKNOWN: "warn"}
+_RULE_WORDS = {"passed": ("kept", "good"), "failed": ("BREACH", "bad"), "not_checked": ("not checked", "warn")}
+
+
+def describe_contract(contract: Contract) -> dict[str, Any]:
+    rules = contract.rules
+    always = {"fairness": rules.fairness, "licence": rules.licence, "redistribution": rules.redistribution}
+    return {**contract._asdict(), **always, "disclosure": rules.disclosure}
+
+
+def show_contract(contract: Contract) -> None:
+    rules = contract.rules
+    shown = {name: _text(value) for name, value in flat_rules(rules).items() if not name.startswith("disclosure.")}
+    shown["fairness"] = f"{rules.fairness}: {PROTOCOLS[rules.fairness]}" if rules.fairness in PROTOCOLS else UNKNOWN
+    shown |= {"licence": rules.licence, "redistribution": str(rules.redistribution)}
+    if rules.budget:
+        shown.pop("budget.currency", None)
+        shown |= {
+            name: f"{text} {rules.budget.currency}" for name, text in shown.items() if name.startswith("budget.cost")
+        }
+    if rules.judges:
+        shown["judges"] = "; ".join(map(_judge_text, rules.judge_rules()))
+    for title, pairs in (("Rules", shown), ("Disclosure card (the signer's own word)", rules.disclosure.card())):
+        heading(title)
+        facts(((name, styled(text, "warn") if text == UNKNOWN else text) for name, text in pairs.items()), indent=2)
+
+
+def show_changes(old: Contract, new: Contract) -> None:
+    heading(f"Amendment {short(new.id)} of {short(old.id)}")
+    facts([("reason", new.reason)], indent=2)
+    table(("rule", "old", "new"), [(rule, _text(was), _text(now)) for rule, was, now in changes(old.rules, new.rules)])
+
+
+def show_results(receipt: Verified, assessments: Sequence[Assessment]) -> None:
+    """One column for each version of the contract, oldest first."""
+    figures_heading(f"{receipt.path}", receipt.manifest)
+    ages = ["old", *["amended"] * (len(assessments) - 2), "new"] if len(assessments) > 1 else [""]
+    titles = [
+        f"{age} rules {short(one.contract)}{' (bound)' * one.bound}".strip()
+        for age, one in zip(ages, assessments, strict=True)
+    ]
+    rows: list[list[object]] = []
+    for standings in zip(*(one.standings for one in assessments), strict=True):
+        verdicts = (
+            styled(f"{standing.result}, in breach", "bad")
+            if one.breaches
+            else styled(standing.result, _STYLES[standing.result])
+            for standing, one in zip(standings, assessments, strict=True)
+        )
+        rows.append([standings[0].arm, *verdicts])
+        hurdles = [{hurdle.name: _hurdle_text(hurdle) for hurdle in standing.hurdles} for standing in standings]
+        rows += _side_by_side(hurdles, "  ")
+    rows += _side_by_side([{check.name: _rule_word(check) for check in one.checks} for one in assessments], "rule: ")
+    table(("", *titles), rows)
+    for title, one in zip(titles, assessments, strict=True):
+        for check in one.checks:
+            if check.status != "passed":
+                say("  ", _rule_word(check), f" under the {title}: {check.name}: {check.detail}")
+    if not any(one.bound for one in assessments):
+        say(styled("  It is bound to none of these rules, so they may have been written after it.", "warn"))
+
+
+def _side_by_side(columns: Sequence[dict[str, str]], prefix: str) -> list[list[object]]:
+    names = dict.fromkeys(name for column in columns for name in column)
+    return [[prefix + name, *(column.get(name, "-") for column in columns)] for name in names]
+
+
+def _judge_text(rule: JudgeRule) -> str:
+    pins = ", ".join(filter(None, (rule.model, rule.digest and short(rule.digest))))
+    return f"{rule.name} ({pins or 'by name only'})"
+
+
+def _rule_word(check: Check) -> str:
+    return styled(*_RULE_WORDS[check.status])
+
+
+def _hurdle_text(hurdle: Hurdle) -> str:
+    mean = " to ".join(dict.fromkeys(map(number_text, (hurdle.worst, hurdle.best))))
+    found = "not known" if hurdle.worst is None else mean
+    return found if hurdle.threshold is None else f"{found}, needs {hurdle.threshold}"
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return "; ".join(map(_text, value)) or "none"
+    return "not set" if value is None else as_text(value)

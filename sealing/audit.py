@@ -1,0 +1,192 @@
+"""Audit a commitment with whatever reveals and runs there are. It needs no vault and no key."""
+
+import datetime
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import msgspec
+
+from evalreceipts.receipts.digests import short
+from evalreceipts.receipts.errors import BadInput, Tampered
+from evalreceipts.receipts.files import PathLike
+from evalreceipts.receipts.items import Item
+from evalreceipts.receipts.work import INLINE, Work
+from evalreceipts.sealing.order import Timing, check_order, timing
+from evalreceipts.sealing.redraw import draw_checks
+from evalreceipts.sealing.requests import check_requests
+from evalreceipts.sealing.reveal import revealed_records
+from evalreceipts.sealing.terms import CommitmentTerms, commitment_terms, reveal_terms, today
+from evalreceipts.verify.breaches import check_contract
+from evalreceipts.verify.checks import Check, counted, failed, not_checked, passed
+from evalreceipts.verify.stamps import StampPolicy
+from evalreceipts.verify.trust import Trust
+from evalreceipts.verify.verified import Verified
+from evalreceipts.verify.verifier import open_receipt, receipt_paths
+from evalreceipts.verify.wording import signer
+
+_RUNS = ("run", "rerun", "rescore")
+
+
+class Audited(msgspec.Struct, frozen=True, kw_only=True):
+    """One file. Only `path` and `checks` are known of one that is not intact."""
+
+    path: Path
+    id: str | None = None
+    kind: str | None = None
+    provenance: str | None = None
+    trusted: bool = False
+    checks: list[Check]
+    timing: Timing | None = None
+
+
+class Audit(msgspec.Struct, frozen=True, kw_only=True):
+    """`checks` are about the set as a whole. `receipts` has the commitment, then the runs, then the reveals."""
+
+    terms: CommitmentTerms
+    revealed: int
+    total: int
+    overdue: bool
+    checks: list[Check]
+    receipts: list[Audited]
+
+    @property
+    def failures(self) -> list[Check]:
+        checks = (*self.checks, *(check for receipt in self.receipts for check in receipt.checks))
+        return [check for check in checks if check.status == "failed"]
+
+    @property
+    def ok(self) -> bool:
+        return not self.failures and all(receipt.trusted for receipt in self.receipts)
+
+
+def audit(
+    commitment: PathLike,
+    receipts: Sequence[PathLike],
+    trust: Trust,
+    *,
+    pool: Iterable[Item] | None = None,
+    stamps: StampPolicy | None = None,
+    work: Work = INLINE,
+) -> Audit:
+    """`receipts` are reveals and runs, in any order. From a folder, only what names the commitment is taken.
+
+    With `pool`, a draw is repeated.
+    """
+    promise = open_receipt(commitment, trust, work=work)
+    terms = commitment_terms(promise.manifest, commitment)
+    opened, broken = _gather(promise, receipts, trust, work)
+    reveals = [receipt for receipt in opened if receipt.manifest.parent("reveals") == promise.id]
+
+    def audited(receipt: Verified, *checks: Check) -> Audited:
+        return Audited(
+            path=receipt.path,
+            id=receipt.id,
+            kind=receipt.manifest.kind,
+            provenance=receipt.manifest.provenance,
+            trusted=receipt.trusted,
+            checks=[signer(receipt.signers[receipt.id], 1), *checks],
+            timing=when(receipt),
+        )
+
+    def when(receipt: Verified) -> Timing:
+        return timing(receipt, trust, stamps or StampPolicy())
+
+    def run_checks(run: Verified) -> list[Check]:
+        checks = [_coverage(promise, run)]
+        if run.manifest.parent("commitment") == promise.id:
+            checks.append(check_requests(run, reveals, work=work))
+            checks.append(check_order(when(promise), when(run), list(map(when, reveals))))
+            if any(ancestor.manifest.kind == "contract" for ancestor in run.lineage.values()):
+                checks.append(check_contract(run, work))
+        return checks
+
+    total, counts = promise.manifest.plan.items, [_held(reveal) for reveal in reveals]
+    revealed = max(counts, default=0)
+    if len(reveals) > 1 and revealed < total:
+        revealed = sum(1 for _ in revealed_records(reveals))
+    release = _release(terms.release, total - revealed, reveals)
+    return Audit(
+        terms=terms,
+        revealed=revealed,
+        total=total,
+        overdue=bool(terms.release and today() > terms.release and revealed < total),
+        checks=[_revealed(revealed, total, reveals), release, *draw_checks(terms.draw, pool, reveals, revealed, total)],
+        receipts=[
+            audited(promise),
+            *(audited(run, *run_checks(run)) for run in opened if run.manifest.kind in _RUNS),
+            *(audited(reveal, _match(promise, reveal)) for reveal in opened if reveal.manifest.kind == "reveal"),
+            *broken,
+        ],
+    )
+
+
+def _gather(
+    promise: Verified, paths: Sequence[PathLike], trust: Trust, work: Work
+) -> tuple[list[Verified], list[Audited]]:
+    named, opened, broken = set(map(Path, paths)), [], []
+    for path in receipt_paths(paths):
+        try:
+            receipt = open_receipt(path, trust, work=work)
+        except Tampered as error:
+            broken.append(Audited(path=path, checks=[failed("intact", str(error))]))
+            continue
+        manifest = receipt.manifest
+        if manifest.kind not in (*_RUNS, "reveal"):
+            if path in named and manifest.kind == "commitment" and receipt.id != promise.id:
+                raise BadInput(f"{path} is another commitment; audit one at a time")
+        elif path in named or promise.id in (manifest.parent("commitment"), manifest.parent("reveals")):
+            opened.append(receipt)
+    return sorted(opened, key=lambda receipt: (receipt.signed.signed_at, receipt.id, receipt.path)), broken
+
+
+def _held(reveal: Verified) -> int:
+    return reveal.manifest.plan.items - reveal.redacted["items"]
+
+
+def _match(promise: Verified, reveal: Verified) -> Check:
+    """Opening the reveal has checked each body against its row, and its rows against its parent's."""
+    opens, held = reveal.manifest.parent("reveals") or "", _held(reveal)
+    if opens != promise.id:
+        return failed("reveal", f"it is the reveal of another commitment, {short(opens)}, not of {short(promise.id)}")
+    stated = reveal_terms(reveal.manifest, reveal.path).revealed
+    copy = "" if held == stated else f"; its signer says that it opens {stated:,}"
+    if not held:
+        return not_checked("reveal", f"this copy holds no item{copy}")
+    return passed("reveal", f"{counted(held, 'item')} match{'es' * (held == 1)} the commitment{copy}")
+
+
+def _coverage(promise: Verified, run: Verified) -> Check:
+    manifest = run.manifest
+    if (named := manifest.parent("commitment")) != promise.id:
+        other = f"another commitment, {short(named)}" if named else "no commitment"
+        return failed("coverage", f"it names {other}, so its items are not those of {short(promise.id)}")
+    items = counted(manifest.plan.items, "committed item")
+    if skipped := sum(int(total.sum) for total in manifest.summary.attempts if total.of == "not_run"):
+        return failed("coverage", f"{skipped:,} of its {manifest.plan.attempts:,} attempts on the {items} did not run")
+    return passed("coverage", f"it has attempts for exactly the {items}; that is a claim, which `inputs` tests")
+
+
+def _reasons(reveals: Sequence[Verified]) -> str:
+    reasons = (reveal_terms(reveal.manifest, reveal.path).reason.strip() for reveal in reveals)
+    return "; ".join(f"{reason!r:.500}" for reason in dict.fromkeys(reasons) if reason)
+
+
+def _revealed(revealed: int, total: int, reveals: Sequence[Verified]) -> Check:
+    share = f"{revealed:,}/{total:,} items"
+    if revealed == total:
+        return passed("revealed", share)
+    if not reveals:
+        return not_checked("revealed", f"{share}: no reveal of this commitment was given")
+    why = f"the reason given: {reasons}" if (reasons := _reasons(reveals)) else "no reason is given"
+    return not_checked("revealed", f"{share}; {total - revealed:,} still shut, and {why}")
+
+
+def _release(date: datetime.date | None, shut: int, reveals: Sequence[Verified]) -> Check:
+    if date is None:
+        return not_checked("release", "no release date was promised")
+    if not shut:
+        return passed("release", f"promised for {date}, and everything is revealed")
+    if today() <= date:
+        return not_checked("release", f"promised for {date}, so the reveal is not overdue")
+    late = f"OVERDUE by {counted((today() - date).days, 'day')}: promised for {date}, with {counted(shut, 'item')} shut"
+    return not_checked("release", f"{late}; judge the reason given") if _reasons(reveals) else failed("release", late)

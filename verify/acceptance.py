@@ -1,0 +1,106 @@
+"""Classify each arm by a contract's thresholds. A missing verdict never helps an arm, and never condemns it."""
+
+from fractions import Fraction
+from typing import Literal
+
+import msgspec
+
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.figures import Score, scores
+from evalreceipts.receipts.manifest import Manifest
+from evalreceipts.receipts.work import INLINE, Work
+from evalreceipts.verify.breaches import check_rules
+from evalreceipts.verify.checks import Check
+from evalreceipts.verify.contract import Acceptance, Amount, Contract, Rules
+from evalreceipts.verify.verified import Verified
+
+Result = Literal["accepted", "rejected", "undecided"]
+# The mean if every unscored attempt got the worst mark, and the best. None where nothing bounds it.
+Range = tuple[Fraction, Fraction] | None
+# A stored number can be longer than a float.
+_LARGEST = Fraction(10**300)
+
+
+class Hurdle(msgspec.Struct, frozen=True):
+    """`worst` and `best` are the same where every attempt was scored."""
+
+    name: str
+    threshold: str | None
+    worst: float | None
+    best: float | None
+    result: Result | None
+
+
+class Standing(msgspec.Struct, frozen=True):
+    arm: str
+    result: Result
+    hurdles: list[Hurdle]
+
+
+class Assessment(msgspec.Struct, frozen=True):
+    """One result under one version of a contract. Only a result that is `bound` to it promised to keep its rules."""
+
+    contract: str
+    bound: bool
+    checks: list[Check]
+    standings: list[Standing]
+
+    @property
+    def breaches(self) -> list[Check]:
+        return [check for check in self.checks if check.status == "failed"]
+
+
+def assess(receipt: Verified, contract: Contract, work: Work = INLINE) -> Assessment:
+    manifest = receipt.manifest
+    if not manifest.plan.attempts:
+        raise BadInput(f"{receipt.path} is a {manifest.kind}, which has no results to classify")
+    bound = manifest.parent("contract") == contract.id
+    return Assessment(
+        contract.id, bound, check_rules(receipt, contract.rules, work), classify(manifest, contract.rules)
+    )
+
+
+def classify(manifest: Manifest, rules: Rules) -> list[Standing]:
+    """Each score is taken from the latest round in which a judge that the rules admit gave it."""
+    acceptance, plan = rules.acceptance or Acceptance(), manifest.plan
+    admitted = {(judge.digest, judge.round) for judge in plan.judges if rules.admits(judge)}
+    by_round = sorted(scores(manifest), key=lambda score: score.round)
+    ranges = {(score.arm, score.name): _range(score) for score in by_round if (score.judge, score.round) in admitted}
+    standings = []
+    for arm in plan.arms:
+        hurdles = [_hurdle(name, least, ranges.get((arm.name, name))) for name, least in acceptance.thresholds.items()]
+        if acceptance.weights:
+            parts = [(Fraction(weight), ranges.get((arm.name, name))) for name, weight in acceptance.weights.items()]
+            hurdles.append(_hurdle("weighted mean", acceptance.weighted_threshold, _weighted(parts)))
+        results = {hurdle.result for hurdle in hurdles} - {None}
+        result: Result = "rejected" if "rejected" in results else "accepted" if results == {"accepted"} else "undecided"
+        standings.append(Standing(arm.name, result, hurdles))
+    return standings
+
+
+def _range(score: Score) -> Range:
+    missing = score.planned - score.scored
+    if not score.planned or (missing and not score.scale):
+        return None
+    worst, best = ((Fraction(score.sum) + missing * Fraction(end)) / score.planned for end in score.scale or "00")
+    return worst, best
+
+
+def _weighted(parts: list[tuple[Fraction, Range]]) -> Range:
+    total = sum(weight for weight, _ in parts)
+    worst = best = Fraction(0)
+    for weight, found in parts:
+        if found is not None:
+            worst, best = worst + weight * found[0] / total, best + weight * found[1] / total
+        elif weight:
+            return None
+    return worst, best
+
+
+def _hurdle(name: str, threshold: Amount | None, found: Range) -> Hurdle:
+    result: Result | None = None if threshold is None else "undecided"
+    if found is not None and threshold is not None:
+        least = Fraction(threshold)
+        result = "accepted" if found[0] >= least else "rejected" if found[1] < least else "undecided"
+    worst, best = (float(max(-_LARGEST, min(end, _LARGEST))) for end in found) if found else (None, None)
+    return Hurdle(name, None if threshold is None else str(threshold), worst, best, result)

@@ -1,0 +1,190 @@
+"""A contract's rules: the form of its TOML file and of its `manifest.terms` alike."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+from msgspec.structs import force_setattr
+
+from evalreceipts.receipts import limits
+from evalreceipts.receipts.decimals import decimal_text
+from evalreceipts.receipts.digests import Digest, short
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.plan import JudgeEntry, Part
+from evalreceipts.receipts.rows import Name
+from evalreceipts.receipts.rules import Ancestor
+from evalreceipts.receipts.settings import convert_settings
+
+UNKNOWN = "UNKNOWN"
+PROTOCOLS = {
+    "same_interface": "every contestant gets the same prompts, tools and settings",
+    "capability_ceiling": "each contestant runs in the set-up that suits it best",
+    "same_resources": "every contestant gets the same money, tokens or time",
+}
+
+# A person writes any of these. Each is decimal text, or plain text, once its Struct is made.
+Amount = str | int | float
+Answer = str | bool
+
+
+class TaskRules(Part, frozen=True, kw_only=True):
+    """`names` are the task names that a run may have. With `sealed`, a run must name a commitment."""
+
+    family: str = ""
+    exclusions: tuple[str, ...] = ()
+    provenance: str = ""
+    names: tuple[Name, ...] = ()
+    sealed: bool = False
+
+
+class Budget(Part, frozen=True, kw_only=True):
+    """`cost_per_run` is the landed cost, with judging and overheads. The others count the contestant alone."""
+
+    currency: Annotated[str, msgspec.Meta(pattern=r"^[A-Z]{3}$")] = "USD"
+    cost_per_attempt: Amount | None = None
+    cost_per_arm: Amount | None = None
+    cost_per_run: Amount | None = None
+    tokens_per_attempt: Amount | None = None
+    tokens_per_arm: Amount | None = None
+    help_minutes_per_attempt: Amount | None = None
+    help_minutes_per_arm: Amount | None = None
+
+    def __post_init__(self) -> None:
+        for name in self.__struct_fields__[1:]:
+            force_setattr(self, name, _number(getattr(self, name), name, signed=False))
+
+    def ceilings(self) -> dict[str, str]:
+        return {name: value for name in self.__struct_fields__[1:] if (value := getattr(self, name)) is not None}
+
+
+class JudgeRule(Part, frozen=True):
+    """A name is only a label. `digest` pins the judge's content."""
+
+    name: Name
+    digest: Digest | None = None
+    model: Name | None = None
+
+    def admits(self, judge: JudgeEntry) -> bool:
+        return self.name == judge.name and self.digest in (None, judge.digest) and self.model in (None, judge.model)
+
+
+class Acceptance(Part, frozen=True, kw_only=True):
+    """The least mean of each score, and of the mean of the scores under `weights`."""
+
+    thresholds: dict[Name, Amount] = {}
+    weights: dict[Name, Amount] = {}
+    weighted_threshold: Amount | None = None
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "thresholds", {name: _number(n, name) for name, n in self.thresholds.items()})
+        force_setattr(self, "weights", {name: _number(n, name, signed=False) for name, n in self.weights.items()})
+        force_setattr(self, "weighted_threshold", _number(self.weighted_threshold, "weighted_threshold"))
+        if (self.weights or self.weighted_threshold is not None) and set(self.weights.values()) <= {"0"}:
+            raise ValueError("`weights` needs at least one weight above 0")
+
+
+class HumanCases(Part, frozen=True, kw_only=True):
+    """`cases` are in words. On an item with one of the `tags`, only a human may give a subjective verdict."""
+
+    cases: tuple[str, ...] = ()
+    tags: dict[Name, tuple[Name, ...]] = {}
+
+
+class Disclosure(Part, frozen=True, kw_only=True, omit_defaults=False):
+    """Every question is stored, so that a reader with any tool sees which were left unanswered."""
+
+    cash_funding: Answer = UNKNOWN
+    free_compute: Answer = UNKNOWN
+    early_access: Answer = UNKNOWN
+    joint_development: Answer = UNKNOWN
+    ownership: Answer = UNKNOWN
+    publication_rights: Answer = UNKNOWN
+    who_picks_the_model_version: Answer = UNKNOWN
+    who_can_delay_publication: Answer = UNKNOWN
+    who_sees_failed_runs: Answer = UNKNOWN
+    who_can_withdraw_access: Answer = UNKNOWN
+
+    def __post_init__(self) -> None:
+        for name in self.__struct_fields__:
+            force_setattr(self, name, _answer(getattr(self, name)))
+
+    def card(self) -> dict[str, str]:
+        """Each question in words, with its answer."""
+        return {name.replace("_", " "): getattr(self, name) for name in self.__struct_fields__}
+
+
+class Rules(Part, frozen=True, kw_only=True):
+    """None sets no rule. An empty `tools` or `judges` permits none."""
+
+    name: Name
+    version: Name | None = None
+    task: TaskRules = TaskRules()
+    tools: tuple[Name, ...] | None = None
+    budget: Budget | None = None
+    repeats: Annotated[int, msgspec.Meta(ge=1, le=limits.ATTEMPTS_PER_ITEM)] | None = None
+    fairness: str = UNKNOWN
+    judges: tuple[Name | JudgeRule, ...] | None = None
+    acceptance: Acceptance | None = None
+    humans: HumanCases = HumanCases()
+    licence: str = UNKNOWN
+    redistribution: Answer = UNKNOWN
+    disclosure: Disclosure = msgspec.field(default_factory=Disclosure)
+    definitions: dict[Name, Any] = {}
+
+    def __post_init__(self) -> None:
+        protocol = re.sub(r"[\s-]+", "_", self.fairness.strip().lower())
+        if protocol not in (*PROTOCOLS, UNKNOWN.lower(), ""):
+            raise ValueError(f"`fairness` must be one of {', '.join(PROTOCOLS)}, not {self.fairness!r:.60}")
+        force_setattr(self, "fairness", protocol if protocol in PROTOCOLS else UNKNOWN)
+        force_setattr(self, "licence", _answer(self.licence))
+        force_setattr(self, "redistribution", _answer(self.redistribution))
+
+    def judge_rules(self) -> list[JudgeRule]:
+        return [JudgeRule(judge) if isinstance(judge, str) else judge for judge in self.judges or ()]
+
+    def admits(self, judge: JudgeEntry) -> bool:
+        return self.judges is None or any(rule.admits(judge) for rule in self.judge_rules())
+
+
+class Contract(NamedTuple):
+    """One version of a contract. An amendment has the ID that it `amends`, and a `reason`."""
+
+    id: str
+    rules: Rules
+    amends: str | None
+    reason: str
+
+
+def read_contract(contract_id: str, lineage: Mapping[str, Ancestor]) -> Contract:
+    """`lineage` is that of the contract, or of any receipt that descends from it."""
+    manifest, where = lineage[contract_id].manifest, f"the contract {short(contract_id)}"
+    if manifest.kind != "contract":
+        raise BadInput(f"{short(contract_id)} is a {manifest.kind}, not a contract")
+    terms = dict(manifest.terms)
+    reason = convert_settings(terms.pop("reason", ""), str, where)
+    return Contract(contract_id, convert_settings(terms, Rules, where), manifest.parent("amends"), reason)
+
+
+def contract_versions(contract_id: str, lineage: Mapping[str, Ancestor]) -> list[str]:
+    """The IDs of the first contract and of each amendment, up to this one."""
+    ids = [contract_id]
+    while earlier := lineage[ids[-1]].manifest.parent("amends"):
+        ids.append(earlier)
+    return ids[::-1]
+
+
+def _number(value: Amount | None, name: str, *, signed: bool = True) -> str | None:
+    try:
+        text = None if value is None else decimal_text(value, f"`{name}`")
+    except BadInput as error:
+        raise ValueError(error) from None
+    if text and text.startswith("-") and not signed:
+        raise ValueError(f"`{name}` cannot be negative")
+    return text
+
+
+def _answer(value: Answer) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return UNKNOWN if value.strip().upper() in ("", UNKNOWN) else value.strip()
