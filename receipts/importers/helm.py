@@ -1,0 +1,148 @@
+"""A HELM run folder."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.importers.headline import NOT_A_MEAN
+from evalreceipts.receipts.importers.helm_requests import attempt_of, item_of, slice_of, variant_of
+from evalreceipts.receipts.importers.loose import (
+    Json,
+    at,
+    count,
+    decimal,
+    mapping,
+    mappings,
+    name,
+    picked,
+    read_document,
+    text,
+    without,
+)
+from evalreceipts.receipts.importers.run import UNKNOWN, Findings, Run, Sink, arm_of, is_mock, metric_verdict
+from evalreceipts.receipts.manifest import Stated, Task
+from evalreceipts.receipts.verdicts import JudgeIdentity
+
+FILES = ("run_spec.json", "scenario.json", "scenario_state.json", "per_instance_stats.json", "stats.json")
+
+# Stats that describe the request and not the answer's quality.
+_BOOKKEEPING = re.compile(
+    r"num_.*|finish_reason_.*|training_.*_cost|inference_.*runtime|batch_size|prompt_truncated|logprob|max_prob"
+)
+_CODE_METRICS = re.compile(r"(?:quasi_|prefix_)*exact_match(?:@\d+)?|f1_score|rouge_\w|bleu_\d")
+_MODEL_ARGUMENT = re.compile(r"(?<=[:,])model(?:_deployment)?=[^,]*,?")
+_PROMPT_KEY = re.compile(r".*_(?:prefix|suffix)|instructions|substitutions")
+
+
+def is_run(folder: Path) -> bool:
+    return (folder / "run_spec.json").is_file() or (folder / "scenario_state.json").is_file()
+
+
+class HelmRun(Run):
+    harness = "helm"
+
+    def __init__(self, folder: Path) -> None:
+        self.path, self.completion = folder, "complete"
+        if not (folder / "scenario_state.json").is_file():
+            raise BadInput(
+                f"{folder} is a HELM run without its scenario_state.json, which holds the requests and replies"
+            )
+        self._spec = mapping(self._optional("run_spec.json"))
+        self._adapter = mapping(
+            self._spec.get("adapter_spec") or at(self._optional("scenario_state.json"), "adapter_spec")
+        )
+        self.task = Task(name(_MODEL_ARGUMENT.sub("", text(self._spec.get("name"))).rstrip(":,")) or UNKNOWN)
+        self.arms = (arm_of(name(self._adapter.get("model"))),)
+        self._judges: dict[str, JudgeIdentity] = {}
+
+    def read(self, sink: Sink) -> Findings:
+        scenario, arm = read_document(self.path / "scenario_state.json"), self.arms[0].name
+        requests, scored = defaultdict(list), defaultdict(list)
+        for place, state in enumerate(mappings(at(scenario.value, "request_states"))):
+            instance = mapping(state.get("instance"))
+            requests[_cell(instance.get("id", place), instance, state)].append(state)
+        for entry in mappings(self._optional("per_instance_stats.json")):
+            scored[_cell(entry.get("instance_id"), entry, entry)].append(entry)
+        held, weighted, unscored = Counter[tuple[str, int]](), set(), set()
+        for place, ((item_id, repeat), states) in enumerate(requests.items()):
+            sink.progress(place / len(requests))
+            entries = scored.pop((item_id, repeat), [])
+            stats = [stat for entry in entries for stat in mappings(entry.get("stats")) if stat.get("mean") is not None]
+            means = {name(at(stat, "name", "name")): stat["mean"] for stat in stats}
+            weighted |= {name(at(stat, "name", "name")) for stat in stats if stat.get("count", 1) != 1}
+            notes = {metric: mean for metric, mean in means.items() if not metric or _BOOKKEEPING.fullmatch(metric)}
+            marks = [
+                (self._judge(metric), metric_verdict(metric, means[metric])) for metric in means if metric not in notes
+            ]
+            item = item_of(item_id, states[0])
+            sink.attempt(
+                item, arm, repeat, attempt_of(states, notes, {"request_states": states, "stats": entries}), marks
+            )
+            held[item.tags.get("split", ""), repeat] += 1
+            if not entries:
+                unscored.add(item.tags.get("split", ""))
+        stats = mappings(self._optional("stats.json"))
+        prompts = {key: value for key, value in self._adapter.items() if _PROMPT_KEY.fullmatch(key)}
+        return Findings(
+            header={"run_spec": self._spec, "scenario": self._optional("scenario.json"), "stats": stats},
+            components={
+                "config": {"adapter": without(self._adapter, *prompts, "model")}
+                | picked(self._spec, "scenario_spec", "data_augmenter_spec"),
+                "prompts": prompts,
+                "harness": {"name": "helm"},
+            },
+            stated=list(self._stated(stats, held, weighted, unscored, unmatched=bool(scored))),
+            fixture=is_mock(self.arms[0].model),
+        )
+
+    def _optional(self, file: str) -> Any:
+        return read_document(self.path / file).value if (self.path / file).exists() else None
+
+    def _judge(self, metric: str) -> JudgeIdentity:
+        if metric not in self._judges:
+            definition = {"harness": "helm", "metric": metric} | picked(self._spec, "metric_specs", "annotators")
+            known = _CODE_METRICS.fullmatch(metric)
+            self._judges[metric] = (
+                JudgeIdentity(metric, definition) if known else JudgeIdentity(metric, definition, "unknown", "unknown")
+            )
+        return self._judges[metric]
+
+    def _stated(
+        self,
+        stats: list[Json],
+        held: Counter[tuple[str, int]],
+        weighted: set[str],
+        unscored: set[str],
+        *,
+        unmatched: bool,
+    ) -> Iterator[Stated]:
+        named = [(mapping(stat.get("name")), stat["mean"]) for stat in stats if stat.get("mean") is not None]
+        sizes = {slice_of(about): count(mean) for about, mean in named if about.get("name") == "num_instances"}
+        trials = range(1, min(count(self._adapter.get("num_train_trials")) or 1, 1000) + 1)
+        for about, mean in named:
+            metric, group = name(about.get("name")), slice_of(about)
+            if not metric or _BOOKKEEPING.fullmatch(metric):
+                continue
+            # Other rows of the same name are the worst case over perturbations, or the originals that were perturbed.
+            over = name(at(about, "perturbation", "computed_on")).removeprefix("perturbed")
+            score, note, fewest = metric, "", min(held[group, trial] for trial in trials)
+            if over or metric in weighted or metric not in self._judges:
+                score, note = "", NOT_A_MEAN if self._judges else ""
+            elif unmatched or fewest < (sizes.get(group) or 0):
+                note = "instances are missing from scenario_state.json"
+            elif group in unscored:
+                note = "instances are missing from per_instance_stats.json"
+            label = metric + (f"@{group}" if group else "") + (f" ({over})" if over else "")
+            tags = {"split": group} if group and score else {}
+            yield Stated(
+                name=name(label), value=decimal(mean), arm=self.arms[0].name, score=score, tags=tags, note=note
+            )
+
+
+def _cell(instance_id: Any, perturbed: Json, trial: Json) -> tuple[str, int]:
+    """A perturbed instance keeps its original's ID."""
+    item_id = " ".join(filter(None, [name(instance_id), variant_of(perturbed.get("perturbation"))]))
+    return item_id or UNKNOWN, (count(trial.get("train_trial_index")) or 0) + 1

@@ -1,0 +1,169 @@
+"""An Inspect log of any version, as .eval or as JSON."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+from evalreceipts.receipts import limits
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.importers.inspect.archive import Archive, Entry
+from evalreceipts.receipts.importers.inspect.metrics import SCHEMA, Metrics
+from evalreceipts.receipts.importers.inspect.sample import Sample
+from evalreceipts.receipts.importers.inspect.scorers import Scorers
+from evalreceipts.receipts.importers.loose import (
+    Json,
+    Parsed,
+    at,
+    count,
+    listing,
+    mapping,
+    mappings,
+    name,
+    parse,
+    picked,
+    read_document,
+    without,
+)
+from evalreceipts.receipts.importers.run import UNKNOWN, Completion, Findings, Run, Sink, arm_of, is_mock, scratch
+from evalreceipts.receipts.manifest import Component, Task
+from evalreceipts.receipts.tables.text import open_bytes
+
+# A log that is still being written, or whose writer was killed, has only the second.
+_HEADERS = ("header.json", "_journal/start.json")
+_INDEX = "CREATE TABLE members (name TEXT PRIMARY KEY, method, checksum, packed, size, offset) WITHOUT ROWID;"
+_COMPLETION: dict[str, Completion] = {"success": "complete", "error": "error"}
+# Options that change how a run is logged or scheduled, and not what it does.
+_LOGISTICS = ("log_", "max_samples", "max_tasks", "max_subprocesses", "max_sandboxes", "score_display")
+
+
+def is_log(document: Json) -> bool:
+    return {"task", "model"} <= mapping(document.get("eval")).keys()
+
+
+def starts_as_archive(start: bytes) -> bool:
+    return start.startswith(b"PK") and any(member.encode() in start for member in _HEADERS)
+
+
+class InspectRun(Run):
+    harness = "inspect"
+
+    def __init__(self, path: Path, header: Json, *, archived: bool, has_samples: bool) -> None:
+        self.path, self._header, self._archived = path, without(header, "samples", "reductions"), archived
+        if type(header.get("results")) is dict:
+            self._header["results"] = without(header["results"], "sample_reductions")
+        self._spec = spec = mapping(header.get("eval"))
+        self.task = Task(name(spec.get("task")) or UNKNOWN, name(spec.get("task_version")) or None)
+        model = name(spec.get("model"))
+        self.arms = (arm_of("" if model == "none/none" else model),)
+        self.completion = _COMPLETION.get(name(header.get("status")), "cancelled")
+        if not has_samples and (self.completion == "complete" or not at(spec, "dataset", "sample_ids")):
+            raise BadInput(
+                f"{path} is an Inspect log with no samples (status: {name(header.get('status')) or 'started'}), so "
+                "there is nothing to make a receipt of. Run the task again, without --no-log-samples"
+            )
+
+    @classmethod
+    def of_document(cls, path: Path, document: Json) -> Self:
+        return cls(path, document, archived=False, has_samples=bool(mappings(document.get("samples"))))
+
+    @classmethod
+    def of_archive(cls, path: Path) -> Self:
+        with open_bytes(path) as file:
+            archive, headers, has_samples = Archive(path, file), {}, False
+            for entry in archive.entries():
+                has_samples |= _is_sample(entry)
+                if entry.name in _HEADERS:
+                    headers[entry.name] = entry
+            for member in _HEADERS:
+                if member in headers:
+                    header = mapping(parse(archive.read(headers[member]), f"{path}: {member}").value)
+                    return cls(path, header, archived=True, has_samples=has_samples)
+        raise BadInput(f"{path} is a ZIP archive, but not an Inspect log: it has no header.json")
+
+    def read(self, sink: Sink) -> Findings:
+        arm, scorers, epochs = self.arms[0].name, Scorers(self._header), count(at(self._spec, "config", "epochs")) or 1
+        if epochs > limits.ATTEMPTS_PER_ITEM:
+            raise BadInput(f"it has more than {limits.ATTEMPTS_PER_ITEM:,} epochs")
+        tools: Json = {}
+        models = {name(self._spec.get("model"))}
+        with scratch(SCHEMA) as table:
+            metrics = Metrics(self._header, scorers, table, epochs)
+            for place, parsed in enumerate(self._from_archive(sink) if self._archived else self._from_document(sink)):
+                sample = Sample(parsed, place + 1)
+                item, body, marks = sample.item(), sample.body(), scorers.marks(sample)
+                sink.attempt(item, arm, sample.epoch, body, marks)
+                metrics.add(item.id, sample.epoch, marks)
+                tools |= sample.transcript.tools
+                models |= sample.transcript.models
+            stated = metrics.stated(arm, sink)
+        for judge in scorers.judges():
+            sink.planned_judge(judge)
+        ids = listing(at(self._spec, "dataset", "sample_ids"))
+        planned = count(at(self._header, "results", "total_samples"))
+        # Some versions list the whole data set's IDs, whatever the limit.
+        limited = picked(self._spec.get("config"), "limit", "sample_id") and len(ids) == self._dataset_size()
+        if metrics.samples < len(ids) * epochs and (planned == len(ids) * epochs or not (planned or limited)):
+            for item_id in filter(None, map(name, ids)):
+                sink.planned_item(item_id)
+        return Findings(
+            header=self._header,
+            components=self._components() | {"tools": [tools[tool] for tool in sorted(tools)]},
+            stated=stated,
+            fixture=any(map(is_mock, models)),
+            repeats=set(range(1, epochs + 1)),
+            sample=self._selection(epochs),
+        )
+
+    def _from_document(self, sink: Sink) -> Iterator[Parsed]:
+        document = read_document(self.path)
+        samples = listing(at(document.value, "samples"))
+        for place, sample in enumerate(samples):
+            sink.progress(place / len(samples))
+            yield Parsed(self._require_sample(sample, f"sample {place + 1}"), document.strict)
+
+    def _from_archive(self, sink: Sink) -> Iterator[Parsed]:
+        with open_bytes(self.path) as file, scratch(_INDEX) as index:
+            archive = Archive(self.path, file)
+            for entry in filter(_is_sample, archive.entries()):
+                index.execute("INSERT OR REPLACE INTO members VALUES (?, ?, ?, ?, ?, ?)", entry)
+            [(total,)] = index.execute("SELECT count(*) FROM members")
+            for place, entry in enumerate(map(Entry._make, index.stream("SELECT * FROM members ORDER BY name"))):
+                sink.progress(place / total)
+                parsed = parse(archive.read(entry), f"{self.path}: {entry.name}")
+                if not entry.name.rpartition("_epoch_")[2].removesuffix(".json").isdigit() and "_epoch_" in entry.name:
+                    raise BadInput(
+                        "its samples are in Inspect's internal chunked form; import the log it was made from"
+                    )
+                self._require_sample(parsed.value, entry.name)
+                yield parsed
+
+    def _require_sample(self, value: Any, where: str) -> Any:
+        if type(value) is not dict:
+            raise BadInput(f"{self.path}: {where} is not a sample: it must be a JSON object")
+        return value
+
+    def _dataset_size(self) -> int | None:
+        return count(at(self._spec, "dataset", "samples"))
+
+    def _selection(self, epochs: int) -> str:
+        size, planned = self._dataset_size(), count(at(self._header, "results", "total_samples"))
+        return (
+            f"{planned // epochs:,} of the data set's {size:,}" if size and planned and planned < size * epochs else ""
+        )
+
+    def _components(self) -> dict[Component, Any]:
+        spec, plan = self._spec, mapping(self._header.get("plan"))
+        options = {key: value for key, value in mapping(spec.get("config")).items() if not key.startswith(_LOGISTICS)}
+        config = {"generate": mapping(spec.get("model_generate_config")) | mapping(plan.get("config")), "eval": options}
+        config |= picked(spec, "task_args", "model_args", "model_base_url", "model_roles", "sandbox")
+        steps = mappings([*listing(plan.get("steps")), plan.get("finish")])
+        return {
+            "config": picked(config, *config),
+            "prompts": [picked(step, "solver", "params") for step in steps],
+            "harness": {"name": "inspect", **picked({"version": at(spec, "packages", "inspect_ai")}, "version")}
+            | picked(spec, "packages", "revision"),
+        }
+
+
+def _is_sample(entry: Entry) -> bool:
+    return entry.name.startswith("samples/") and entry.name.endswith(".json")

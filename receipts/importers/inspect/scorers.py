@@ -1,0 +1,140 @@
+"""Inspect's scorers as judges, and its scores as verdicts."""
+
+import math
+from typing import Any
+
+import msgspec
+
+from evalreceipts.receipts.bodies import Event, ModelEvent
+from evalreceipts.receipts.importers.headline import BEFORE_EDIT
+from evalreceipts.receipts.importers.inspect.sample import Sample
+from evalreceipts.receipts.importers.inspect.transcript import CONTESTANT
+from evalreceipts.receipts.importers.loose import Json, at, mapping, mappings, name, number, picked, text
+from evalreceipts.receipts.importers.run import Marks
+from evalreceipts.receipts.verdicts import JudgeIdentity, Verdict
+
+CODE_SCORERS = frozenset({"answer", "choice", "exact", "f1", "includes", "match", "math", "pattern"})
+_GRADES: dict[str, bool | float] = {"C": True, "I": False, "N": False, "P": 0.5}
+_WORDS = {"yes": True, "true": True, "no": False, "false": False}
+
+
+def verdicts_of(score: Json, *, binary: bool) -> list[Verdict]:
+    """One for each part of the value. With `binary`, 1 and 0 are a pass and a fail. The first carries the reasons."""
+    value = score.get("value")
+    parts = dict(enumerate(value)) if type(value) is list else mapping(value)
+    verdicts = [_verdict(part, name(key) or '""', binary) for key, part in parts.items()]
+    first, *rest = verdicts or [_verdict(value, "", binary)]
+    metadata = picked(score, "value", "answer", "reason", "metadata", "history")
+    return [msgspec.structs.replace(first, reason=text(score.get("explanation")), metadata=metadata), *rest]
+
+
+def _verdict(value: Any, criterion: str, binary: bool) -> Verdict:
+    mark = _GRADES.get(value, _WORDS.get(value.lower(), value)) if type(value) is str else value
+    if mark is None or (type(mark) is float and math.isnan(mark)):
+        return Verdict("withheld", cause="not_marked", criterion=criterion)
+    if type(mark) is not bool and (mark := number(mark)) is None:
+        # Inspect would count this as 0.
+        return Verdict("withheld", cause="malformed", criterion=criterion)
+    return Verdict.of(bool(mark) if binary and mark in (0, 1) else mark, criterion=criterion)
+
+
+def metric_names(declared: Any, depth: int = 4) -> set[str]:
+    """From a scorer's declaration, where metrics stand in lists, in mappings of lists, or in both."""
+    if type(at(declared, "name")) is str:
+        return {declared["name"]}
+    members = declared if type(declared) is list else mapping(declared).values()
+    return {found for member in members for found in metric_names(member, depth - 1)} if depth else set()
+
+
+class Scorers:
+    """The log does not say whether a custom scorer asks a model, so each is identified by its first verdict."""
+
+    def __init__(self, header: Json) -> None:
+        results = mapping(header.get("results"))
+        self.results = mappings(results.get("scores"))
+        if type(results.get("scorer")) is dict:
+            self.results = [results["scorer"] | picked(results, "metrics")]
+        self.declared: dict[str, Json] = {}
+        for scorer in mappings(at(header, "eval", "scorers")):
+            base = unique = name(scorer.get("score_name")) or name(scorer.get("name")).rpartition("/")[2]
+            for suffix in range(1, len(self.declared) + 1):
+                unique = f"{base}{suffix}" if unique in self.declared else unique
+            self.declared[unique] = scorer
+        self._options = {scorer_of(result): result.get("params") for result in self.results}
+        self._options |= {scorer: declared.get("options") for scorer, declared in self.declared.items()}
+        self._binary = {scorer_of(result) for result in self.results if "accuracy" in mapping(result.get("metrics"))}
+        self._binary |= {
+            scorer
+            for scorer, declared in self.declared.items()
+            if "inspect_ai/accuracy" in metric_names(declared.get("metrics"))
+        }
+        self._binary |= {"exact"}
+        self._judges: dict[str, JudgeIdentity] = {}
+
+    def judges(self) -> list[JudgeIdentity]:
+        """Those that gave a verdict, and those that were to."""
+        return [self.judge(scorer, []) for scorer in {**self._judges, **self._options} if scorer]
+
+    def judge(self, scorer: str, events: list[Event]) -> JudgeIdentity:
+        if scorer not in self._judges:
+            self._judges[scorer] = self._identify(scorer, events)
+        return self._judges[scorer]
+
+    def marks(self, sample: Sample) -> Marks:
+        scores = {name(key) or "score": score for key, score in mapping(sample.fields.get("scores")).items()}
+        if not scores and sample.fields.get("score") is not None:
+            scores = {next(iter(self._options), "") or "score": sample.fields["score"]}
+        calls: dict[str, list[Event]] = {scorer: [] for scorer in scores}
+        for owner, events in sample.transcript.events.items():
+            if owner is not CONTESTANT and events:
+                calls.setdefault(self._scorer_named(owner, scores), []).extend(events)
+        marks = []
+        for scorer, events in calls.items():
+            judge = self.judge(scorer, events)
+            if scorer not in scores:
+                marks.append((judge, Verdict("withheld", cause="failed", events=events)))
+                continue
+            score = sample.transcript.resolve(scores[scorer])
+            score = score if type(score) is dict else {"value": score}
+            first, *rest = verdicts_of(score, binary=scorer in self._binary)
+            verdicts = [msgspec.structs.replace(first, events=events), *rest, *self._before_edits(scorer, score)]
+            marks += [(judge, _on_scale(verdict) if judge.scale else verdict) for verdict in verdicts]
+        return marks
+
+    def _scorer_named(self, span: str, scores: Json) -> str:
+        for candidate in (span, span.rpartition("/")[2]):
+            if candidate and (candidate in scores or candidate in self._options):
+                return candidate
+        return next(iter(scores), span or "score")
+
+    def _before_edits(self, scorer: str, score: Json) -> list[Verdict]:
+        """The history starts with what the scorer itself said, unless the score was added by an edit."""
+        history = mappings(score.get("history"))
+        if not history:
+            return []
+        original = history[0] if len(history) > 1 and not history[0].get("provenance") else {}
+        verdicts = verdicts_of(original, binary=scorer in self._binary)
+        return [msgspec.structs.replace(verdict, variant=BEFORE_EDIT) for verdict in verdicts]
+
+    def _identify(self, scorer: str, events: list[Event]) -> JudgeIdentity:
+        options = mapping(self._options.get(scorer))
+        definition = {"harness": "inspect", "scorer": scorer, "options": options}
+        model = next((event.model for event in events if isinstance(event, ModelEvent)), None)
+        family = name(at(self.declared.get(scorer), "name")).removeprefix("inspect_ai/") or scorer
+        if model is not None or family.startswith("model_graded_"):
+            model = model or (name(options["model"]) if type(options.get("model")) is str else None)
+            scale = (0, 1) if family in ("model_graded_qa", "model_graded_fact") else None
+            return JudgeIdentity(scorer, definition, "subjective", "model", model or None, scale)
+        if family in CODE_SCORERS:
+            return JudgeIdentity(scorer, definition, scale=(0, 1) if family == "f1" else None)
+        return JudgeIdentity(scorer, definition, "unknown", "unknown")
+
+
+def scorer_of(result: Json) -> str:
+    return name(result.get("scorer") or result.get("name"))
+
+
+def _on_scale(verdict: Verdict) -> Verdict:
+    if verdict.value is None or 0 <= float(verdict.value) <= 1:
+        return verdict
+    return msgspec.structs.replace(verdict, outcome="withheld", value=None, cause="malformed")

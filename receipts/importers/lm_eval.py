@@ -1,0 +1,198 @@
+"""One task of an lm-evaluation-harness run."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.importers.headline import NOT_A_MEAN
+from evalreceipts.receipts.importers.lm_eval_rows import attempt_of, item_of, scrub_settings
+from evalreceipts.receipts.importers.loose import (
+    Json,
+    Parsed,
+    at,
+    count,
+    decimal,
+    listing,
+    mapping,
+    mappings,
+    name,
+    parse,
+    picked,
+    read_document,
+    text,
+    without,
+)
+from evalreceipts.receipts.importers.run import UNKNOWN, Findings, Run, Sink, arm_of, is_mock, metric_verdict, scratch
+from evalreceipts.receipts.journal import Journal
+from evalreceipts.receipts.manifest import Component, Stated, Task
+from evalreceipts.receipts.tables.text import TextFile
+from evalreceipts.receipts.values import decode_value, encode_value
+from evalreceipts.receipts.verdicts import JudgeIdentity, Verdict
+
+# A file has all the documents under one filter, then all under the next, so its rows are sorted on disk.
+_SCHEMA = "CREATE TABLE rows (doc TEXT, strict, row BLOB); CREATE INDEX docs ON rows (doc);"
+_BY_TASK = ("results", "configs", "versions", "n-shot", "higher_is_better", "n-samples", "task_hashes")
+_HASHES = ("doc_hash", "prompt_hash", "target_hash")
+_MODEL_ARGUMENTS = ("peft", "delta", "pretrained", "model", "path", "engine")
+_PROMPT_KEYS = ("description", "doc_to_text", "doc_to_choice", "fewshot_config", "num_fewshot", "gen_prefix")
+_RULE_KEYS = ("metric_list", "filter_list", "process_results")
+_CODE_METRICS = frozenset({"acc", "acc_norm", "acc_bytes", "acc_mutual_info", "exact_match"})
+
+
+class LmEvalRun(Run):
+    harness = "lm-eval"
+
+    def __init__(self, path: Path, task: str, results: Json, *, embedded: bool = False) -> None:
+        """`path` holds the samples. With `embedded` it is the results file, as the Python API returns it."""
+        self.path, self._name, self._embedded, self.completion = path, task, embedded, "complete"
+        self._header = without(results, "samples") | {
+            key: picked(results[key], task) for key in _BY_TASK if key in results
+        }
+        self._config = mapping(at(results, "configs", task))
+        self._figures = {key: value for key, value in mapping(at(results, "results", task)).items() if "," in key}
+        version = name(at(results, "versions", task))
+        self.task = Task(name(task) or UNKNOWN, None if version in ("", "Yaml", "N/A") else version)
+        self._backend = name(results.get("model_source") or at(results, "config", "model"))
+        self.arms = (arm_of(_model_named(at(results, "config", "model_args")) or self._backend),)
+        self._filters = [text(each.get("name")) for each in mappings(self._config.get("filter_list"))]
+        self._filters = self._filters or list(dict.fromkeys(key.partition(",")[2] for key in self._figures))
+        self._judges: dict[str, JudgeIdentity] = {}
+
+    def read(self, sink: Sink) -> Findings:
+        arm, documents, marked, unscored = self.arms[0], 0, Counter[str](), Counter[str]()
+        with scratch(_SCHEMA) as table:
+            total, digest = self._sort_rows(table, sink)
+            for done, item_id, rows, strict in self._documents(table):
+                sink.progress(0.25 + 0.75 * done / total)
+                marks = [mark for filter, row in rows.items() for mark in self._marks(filter, row)]
+                body = attempt_of(rows, arm.model or "", Parsed(None, strict).stored(list(rows.values())))
+                sink.attempt(item_of(item_id, next(iter(rows.values())), self._config), arm.name, 1, body, marks)
+                documents += 1
+                marked.update(judge.name for judge, _ in marks)
+                unscored.update(judge.name for judge, verdict in marks if verdict.outcome == "withheld")
+        if not documents:
+            raise BadInput(f"{self.path} holds no samples; run lm-eval again with --log_samples")
+        size, planned = (count(at(self._header, "n-samples", self._name, key)) for key in ("original", "effective"))
+        gap = self._gap(documents, planned, digest)
+        return Findings(
+            header=self._header,
+            components=self._components(),
+            stated=[self._stated(key, gap, marked, unscored) for key in self._figures],
+            fixture=is_mock(self._backend) or is_mock(arm.model),
+            sample=f"{documents:,} of the data set's {size:,}" if size and documents < size else "",
+        )
+
+    def _rows(self, sink: Sink) -> Iterator[tuple[str, str | None, Parsed]]:
+        file = TextFile(self.path, None)
+        first = "[" if self._embedded else next((line.lstrip() for line in file.lines() if line.strip()), "")
+        if first.startswith("["):
+            # Up to 0.4.2, a file named .jsonl held one JSON array.
+            whole = read_document(self.path)
+            rows = listing(at(whole.value, "samples", self._name) if self._embedded else whole.value)
+            yield from ((f"record {place}", None, Parsed(row, whole.strict)) for place, row in enumerate(rows, 1))
+            return
+        for place, line in enumerate(file.lines(), 1):
+            if line.strip():
+                sink.progress(file.progress / 4)
+                yield f"line {place}", line, parse(line, str(self.path), place)
+
+    def _sort_rows(self, table: Journal, sink: Sink) -> tuple[int, str]:
+        """Returns the number of rows, and their hash as the harness computes it."""
+        total, digest = 0, hashlib.sha256()
+        for where, line, (row, strict) in self._rows(sink):
+            if type(row) is not dict:
+                raise BadInput(f"{self.path}, {where}: a sample must be a JSON object")
+            total += 1
+            digest.update("".join(text(row.get(key)) for key in _HASHES).encode(errors="replace"))
+            data = (line or msgspec.json.encode(row)) if strict else encode_value(row)
+            table.execute(
+                "INSERT INTO rows VALUES (?, ?, ?)", (name(row.get("doc_id")) or f"row {total}", strict, data)
+            )
+        return total, digest.hexdigest()
+
+    def _documents(self, table: Journal) -> Iterator[tuple[int, str, dict[str, Json], bool]]:
+        """Each document's rows by filter. One that was logged twice comes twice, as the harness counted it twice."""
+        done = 0
+        for item_id, group in groupby(table.stream("SELECT * FROM rows ORDER BY doc, rowid"), itemgetter(0)):
+            copies: list[dict[str, Json]] = []
+            seen, all_strict = Counter[str](), True
+            for place, (_, strict, data) in enumerate(group):
+                row: Json = msgspec.json.decode(data) if strict else decode_value(data, dict, "a sample")
+                scrub_settings(row)
+                # Older versions do not name the filter, but keep the filters' order.
+                filter = text(row.get("filter")) or (self._filters or ["none"])[place % (len(self._filters) or 1)]
+                if seen[filter] == len(copies):
+                    copies.append({})
+                copies[seen[filter]][filter] = row
+                seen[filter] += 1
+                all_strict, done = all_strict and strict, done + 1
+            yield from ((done, item_id, rows, all_strict) for rows in copies)
+
+    def _marks(self, filter: str, row: Json) -> Iterator[tuple[JudgeIdentity, Verdict]]:
+        metrics = listing(row.get("metrics")) or [key.partition(",")[0] for key in self._figures]
+        if not metrics:
+            metrics = [key for key, value in row.items() if isinstance(value, int | float) and key != "doc_id"]
+        for metric in dict.fromkeys(map(text, metrics)):
+            # A list is raw material for a corpus-level figure, and so is the log-likelihood logged as "perplexity".
+            if metric in row and not isinstance(row[metric], list | dict) and metric != "perplexity":
+                yield self._judge(metric, filter), metric_verdict(metric, row[metric])
+
+    def _judge(self, metric: str, filter: str) -> JudgeIdentity:
+        key = name(f"{metric},{filter}")
+        if key not in self._judges:
+            steps = [
+                each.get("filter") for each in mappings(self._config.get("filter_list")) if each.get("name") == filter
+            ]
+            custom = picked(self._config, "process_results")
+            definition = {"harness": "lm-eval", "score": key, "metric": self._rule(metric), "filter": steps} | custom
+            known = metric in _CODE_METRICS and not custom
+            self._judges[key] = (
+                JudgeIdentity(key, definition) if known else JudgeIdentity(key, definition, "unknown", "unknown")
+            )
+        return self._judges[key]
+
+    def _rule(self, metric: str) -> Json:
+        return next((rule for rule in mappings(self._config.get("metric_list")) if rule.get("metric") == metric), {})
+
+    def _gap(self, documents: int, planned: int | None, digest: str) -> str:
+        hashed = at(self._header, "task_hashes", self._name)
+        if hashed == digest:
+            return ""
+        if planned is not None and documents < planned:
+            return f"samples are missing: the file holds {documents:,} of {planned:,} documents"
+        return (
+            "the samples file is not the one that the results file hashes: rows are missing or moved" if hashed else ""
+        )
+
+    def _stated(self, key: str, gap: str, marked: Counter[str], unscored: Counter[str]) -> Stated:
+        metric, score, note = key.partition(",")[0], name(key), gap
+        aggregation = self._rule(metric).get("aggregation") or "mean"
+        if metric.endswith("_stderr") or aggregation not in ("mean", "nanmean") or not (marked[score] or gap):
+            score, note = "", NOT_A_MEAN
+        elif unscored[score] and aggregation == "mean":
+            note = gap or f"{unscored[score]:,} of its scores are not numbers"
+        return Stated(name=name(key), value=decimal(self._figures[key]), arm=self.arms[0].name, score=score, note=note)
+
+    def _components(self) -> dict[Component, Any]:
+        header, task = self._header, without(self._config, *_PROMPT_KEYS, *_RULE_KEYS, "metadata")
+        versions = picked({"version": header.get("lm_eval_version")}, "version")
+        return {
+            "config": picked({"task": task, "run": header.get("config")}, "task", "run"),
+            "prompts": picked(self._config, *_PROMPT_KEYS)
+            | picked(header, "system_instruction", "chat_template", "fewshot_as_multiturn"),
+            "harness": {"name": "lm-eval"} | versions | picked(header, "git_hash", "transformers_version"),
+        }
+
+
+def _model_named(arguments: Any) -> str:
+    """Not the results' `model_name`, which is random where the arguments name no model."""
+    if type(arguments) is str:
+        arguments = {key.strip(): value for key, _, value in (pair.partition("=") for pair in arguments.split(","))}
+    return name(next(iter(picked(arguments, *_MODEL_ARGUMENTS).values()), None))

@@ -1,0 +1,87 @@
+"""What each harness's reader gives to the one writer."""
+
+import re
+import tempfile
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from evalreceipts.receipts.bodies import AttemptBody
+from evalreceipts.receipts.files import scratch_path
+from evalreceipts.receipts.importers.loose import number
+from evalreceipts.receipts.items import Item
+from evalreceipts.receipts.journal import Journal
+from evalreceipts.receipts.manifest import Component, Stated, Task
+from evalreceipts.receipts.plan import Arm
+from evalreceipts.receipts.verdicts import JudgeIdentity, Verdict
+
+UNKNOWN = "unknown"
+Completion = Literal["complete", "cancelled", "error"]
+Marks = Sequence[tuple[JudgeIdentity, Verdict]]
+
+_MOCK = re.compile(r"(?:mockllm|mock|dummy|echo|fixture|hardcoded|simple)(?:[/:]|$)", re.IGNORECASE)
+_PASS_FAIL = re.compile(r"(?:^|_)(?:acc|accuracy|em|match|pass|correct|correctness)(?:$|[_@])")
+
+
+class Sink(Protocol):
+    def attempt(self, item: Item, arm: str, repeat: int, body: AttemptBody, marks: Marks) -> None: ...
+
+    def verdicts(self, item_id: str, arm: str, repeat: int, marks: Marks) -> None:
+        """More verdicts on an attempt that was given earlier."""
+
+    def planned_item(self, item_id: str) -> None:
+        """An item that the run meant to cover. If it has no attempt, only its ID is known."""
+
+    def planned_judge(self, judge: JudgeIdentity) -> None: ...
+
+    def progress(self, share: float) -> None: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    """What is known once the samples are read. `header` is the log without them."""
+
+    header: Any
+    components: dict[Component, Any]
+    stated: list[Stated]
+    fixture: bool
+    repeats: set[int] = field(default_factory=set)
+    sample: str = ""
+
+
+class Run(Protocol):
+    """One task of one log. It holds no sample, so a folder of any size can be surveyed first."""
+
+    path: Path
+    harness: str
+    task: Task
+    arms: tuple[Arm, ...]
+    completion: Completion
+
+    def read(self, sink: Sink) -> Findings:
+        """Can be called more than once, and gives the same each time."""
+
+
+def arm_of(model: str) -> Arm:
+    return Arm(model or UNKNOWN, model or None)
+
+
+def is_mock(model: str | None) -> bool:
+    return bool(model and _MOCK.match(model))
+
+
+def scratch(schema: str) -> closing[Journal]:
+    """Tables on disk, for what would otherwise grow in memory with the number of samples."""
+    journal = Journal(scratch_path(Path(tempfile.gettempdir(), "receipts")), schema, durable=False)
+    journal.execute("PRAGMA cache_size=-1024")
+    return closing(journal)
+
+
+def metric_verdict(metric: str, value: Any) -> Verdict:
+    """Where every score is written as a number, only a metric's name says that 0 is a fail."""
+    mark = number(value)
+    if mark is None:
+        return Verdict("withheld", cause="not_marked" if value is None else "malformed")
+    return Verdict.of(bool(mark) if mark in (0, 1) and (type(value) is bool or _PASS_FAIL.search(metric)) else mark)

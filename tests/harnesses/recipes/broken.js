@@ -1,0 +1,4 @@
+module.exports = class {
+  id = () => "echo";
+  callApi = async () => ({ error: "the provider broke" });
+};

@@ -1,0 +1,2 @@
+group: both
+task: [free, choice]
