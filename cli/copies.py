@@ -26,7 +26,8 @@ def redact(receipt: Path, output: Path, keep: tuple[str, ...], keep_components: 
         opened = options.read_receipt(receipt, trust, work)
         copies.redact(opened, path, keep=keep, keep_components=keep_components)
         redacted = open_receipt(path, trust, work=work).redacted
-    if not opened.manifest.sealed and redacted["items"]:
+    salted = opened.manifest.sealed or opened.manifest.kind in ("commitment", "reveal")
+    if redacted["items"] and not salted:
         notice(
             styled("Notice: ", "warn"),
             "these items are not sealed, so their digests are unsalted and anyone can confirm a guess at one. "

@@ -48,6 +48,9 @@ trust_option = click.option(
     callback=lambda _context, _option, paths: Trust.from_files(*paths) if paths else Trust.default(),
     help="Trust the keys in this .pub or allowed_signers file instead of your own. Can be repeated.",
 )
+scheduler_option = click.option(
+    "--scheduler", metavar="ADDRESS", help="Spread the work over this Dask cluster, which sees the receipt's text."
+)
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
 
 

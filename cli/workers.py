@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from evalreceipts.cli.terminal import safe
@@ -27,13 +28,25 @@ _REDRAW_SECONDS = 0.1
 
 
 @contextmanager
-def working() -> Iterator[Work]:
+def working(scheduler: str | None = None) -> Iterator[Work]:
     """Print results after the block, when the bar is gone."""
-    workers = worker_count()
     # A chunk makes tens of thousands of objects and no cycles, so frequent collections would find nothing.
     gc.set_threshold(100_000)
-    with _Pool(workers) as pool, closing(_Bar()) as bar:
-        yield Work(pool if workers > 1 else None, bar.show if sys.stderr.isatty() else None, window=2 * workers + 2)
+    with _spread(scheduler) as work, closing(_Bar()) as bar:
+        yield replace(work, progress=bar.show if sys.stderr.isatty() else None)
+
+
+@contextmanager
+def _spread(scheduler: str | None) -> Iterator[Work]:
+    if scheduler is not None:
+        from evalreceipts.receipts.cluster import cluster_work
+
+        with cluster_work(scheduler) as work:
+            yield work
+    else:
+        workers = worker_count()
+        with _Pool(workers) as pool:
+            yield Work(pool if workers > 1 else None, window=2 * workers + 2)
 
 
 def worker_count() -> int:

@@ -34,16 +34,23 @@ class Member(NamedTuple):
     offset: int
     size: int
     crc: int
+    # The bytes themselves, for a worker on another machine.
+    data: bytes | None = None
 
     def read(self, limit: int) -> bytes:
-        if self.size > limit:
-            raise BadInput(f"{self.name} is larger than the limit of {limit // limits.MIB} MiB")
-        with open(self.path, "rb") as file:  # noqa: PTH123 - a Path for each member shows in the profile
-            file.seek(self.offset)
-            data = file.read(self.size)
+        data = self.stored(limit)
         if zlib.crc32(data) != self.crc:
             raise Tampered(f"{self.name} is damaged: its bytes do not match the ZIP's checksum")
         return data
+
+    def stored(self, limit: int) -> bytes:
+        if self.size > limit:
+            raise BadInput(f"{self.name} is larger than the limit of {limit // limits.MIB} MiB")
+        if self.data is not None:
+            return self.data
+        with open(self.path, "rb") as file:  # noqa: PTH123 - a Path for each member shows in the profile
+            file.seek(self.offset)
+            return file.read(self.size)
 
 
 def blob_name(digest: str) -> str:

@@ -163,6 +163,7 @@ class Draft:
         if self._sealed_set is not None:
             self._sealed_set.require_complete(self._sealed_ids.values())
             links.append(("commitment", self._sealed_set.commitment))
+        manifest = with_parents(manifest, links)
         sealed = manifest.sealed or self._sealed_set is not None
         blobs: dict[str, bytes] = dict(self.journal.execute("SELECT digest, blob FROM judges"))
 
@@ -172,7 +173,7 @@ class Draft:
             return digest_of(blob)
 
         manifest = msgspec.structs.replace(
-            with_parents(manifest, links),
+            manifest,
             sealed=sealed,
             plan=msgspec.structs.replace(manifest.plan, judges=self._judge_entries()),
             components={name: store(name, value) for name, value in (components or {}).items() if value is not None},
@@ -208,12 +209,13 @@ class Draft:
 
 
 def with_parents(manifest: Manifest, links: Iterable[tuple[Relation, Lineage]]) -> Manifest:
-    """Name the parents. A fixture among them makes the child one."""
+    """Name the parents. A fixture among them makes the child one, and so does a sealed run that it repeats."""
     for relation, parent in links:
-        fixture = parent.lineage[parent.id].manifest.provenance == "fixture"
+        earlier = parent.lineage[parent.id].manifest
         manifest = msgspec.structs.replace(
             manifest,
             parents=(*manifest.parents, Parent(parent.id, relation)),
-            provenance="fixture" if fixture else manifest.provenance,
+            provenance="fixture" if earlier.provenance == "fixture" else manifest.provenance,
+            sealed=manifest.sealed or (earlier.sealed and relation in ("rescore", "rerun")),
         )
     return manifest

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
 from blake3 import blake3
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -61,6 +62,9 @@ class SigningKey:
     def __init__(self, private: Ed25519PrivateKey) -> None:
         self._private = private
         self.public = _public(private.public_key())
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a signing key is never sent to another process")
 
     @classmethod
     def generate(cls) -> "SigningKey":

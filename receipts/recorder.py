@@ -11,7 +11,7 @@ from evalreceipts.receipts.attempt import Attempt
 from evalreceipts.receipts.chunks import encode_row
 from evalreceipts.receipts.credentials import scrub
 from evalreceipts.receipts.decimals import Number
-from evalreceipts.receipts.draft import Draft, Duplicate, SealedSet
+from evalreceipts.receipts.draft import Draft, Duplicate, SealedSet, with_parents
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.files import PathLike
 from evalreceipts.receipts.home import signing_key
@@ -32,7 +32,7 @@ from evalreceipts.receipts.rows import Cost, CostBasis, CostKind, Subject
 from evalreceipts.receipts.values import decode_value, encode_value
 from evalreceipts.receipts.verdicts import JudgeIdentity
 from evalreceipts.receipts.work import INLINE, Work
-from evalreceipts.receipts.writer import Lineage, Written
+from evalreceipts.receipts.writer import Lineage, Written, require_free
 
 
 class Recorder:
@@ -103,6 +103,7 @@ class Recorder:
         return self._draft
 
     def __enter__(self) -> Self:
+        require_free(self._path, sealed=with_parents(self._manifest, self._parents).sealed)
         draft = Draft(self._path, self._key, live=True, sealed_set=self._sealed_set)
         try:
             with draft.journal.transaction():

@@ -10,9 +10,6 @@ from typing import TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 
-# Below this many chunks, starting processes costs more than it saves.
-_FEW_CHUNKS = 4
-
 
 @dataclass(frozen=True)
 class Work:
@@ -22,6 +19,8 @@ class Work:
     progress: Callable[[str, float], None] | None = None
     # Tasks in flight. It bounds memory, and should be at least twice the number of workers.
     window: int = 8
+    # With fewer tasks than this, starting processes costs more than it saves.
+    inline_below: int = 4
 
     def map(self, function: Callable[[T], R], tasks: Iterable[T], stage: str = "", total: int = 0) -> Iterator[R]:
         """Results in the order of the tasks, which are drawn only as fast as results are taken."""
@@ -35,8 +34,8 @@ class Work:
             self.progress(stage, share)
 
     def _results(self, function: Callable[[T], R], tasks: Iterator[T]) -> Iterator[R]:
-        head = list(islice(tasks, _FEW_CHUNKS)) if self.executor else []
-        few = len(head) < _FEW_CHUNKS
+        head = list(islice(tasks, self.inline_below)) if self.executor else []
+        few = len(head) < self.inline_below
         tasks = chain(iter(head), tasks)
         del head
         if self.executor is None or few:

@@ -26,6 +26,9 @@ class DelimitedReader:
         csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE_CHARS))
         self._file = TextFile(file.path, file.encoding)
         self._header, self.delimiter = _choose_header(file, columns)
+        # A header typed as "id, input, output" shows that the space belongs to the separator, not to the cell.
+        names = self._header.names[1:]
+        self._is_spaced = bool(names) and all(name.startswith(" ") for name in names)
         self._layout = lay_out(self._header, columns, f"{file.path}, line {self._header.line}")
 
     def __iter__(self) -> Iterator[Row]:
@@ -39,7 +42,8 @@ class DelimitedReader:
         """Each row below the header, with the line on which it starts."""
         line = first_line = self._header.line
         # Without strict, a stray quote would swallow the rows after it or vanish from the cell.
-        reader = csv.reader(islice(self._file.lines(), first_line - 1, None), delimiter=self.delimiter, strict=True)
+        lines = islice(self._file.lines(), first_line - 1, None)
+        reader = csv.reader(lines, delimiter=self.delimiter, strict=True, skipinitialspace=self._is_spaced)
         try:
             next(reader, None)
             line += reader.line_num

@@ -36,6 +36,7 @@ def test_every_format_gives_one_id(here):
     untidy = "\ufeffMy results\r\n\r\nID;Input; Target ;OUTPUT;Score;topic\r\n1;2+2?;4;4;TRUE;sums\r\n;;;;;\r\n"
     files = {
         "t.csv": CSV,
+        "spaced.csv": CSV.replace(",", ", "),
         "t.tsv": CSV.replace(",", "\t"),
         "t.jsonl": "".join(json.dumps(row) + "\n" for row in ROWS),
         "t.json": json.dumps(ROWS, indent=2),
