@@ -14,7 +14,7 @@ from evalreceipts.cli.workers import working
 from evalreceipts.receipts.digests import short
 from evalreceipts.verify.checkpoint import Checkpoint
 from evalreceipts.verify.checks import counted
-from evalreceipts.verify.ledger import Ledger, LedgerReport, open_ledger, verify_ledger
+from evalreceipts.verify.ledger import LEDGER_CHECKS, Ledger, LedgerReport, open_ledger, verify_ledger
 from evalreceipts.verify.ledger_folder import LedgerFolder
 from evalreceipts.verify.trust import Trust
 from evalreceipts.verify.verifier import receipt_paths
@@ -109,15 +109,16 @@ def prove(folder: Path, receipt: Path, output: Path | None, trust: Trust) -> Non
     metavar="CHECKPOINT",
     help="A checkpoint that you kept, or a receipt with a proof, which the ledger must extend. Can be repeated.",
 )
+@click.option("--require", multiple=True, type=click.Choice(LEDGER_CHECKS), help="Fail if this is not checked.")
 @options.trust_option
 @options.json_option
-def verify(folder: Path, since: tuple[Path, ...], trust: Trust) -> None:
+def verify(folder: Path, since: tuple[Path, ...], require: tuple[str, ...], trust: Trust) -> None:
     """Check the checkpoint, the entries and every stored receipt.
 
     Only --since shows that the keeper has not rewritten the past.
     """
     with working() as work:
-        report = verify_ledger(folder, trust, since=since, work=work)
+        report = verify_ledger(folder, trust, since=since, require=require, work=work)
     code = Exit.FAILED if report.failures else Exit.DONE if report.ok else Exit.UNTRUSTED
     head = _describe(report.ledger.checkpoint if report.ledger else None)
     data = {"ok": report.ok, **head, "checks": report.checks, "splits": report.splits}

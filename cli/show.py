@@ -52,7 +52,7 @@ def show(receipt: Path, item_id: str | None, places: tuple[Path, ...], trust: Tr
     lines = [*(("time", str(stamp)) for stamp in times), *(("ledger", str(entry)) for entry in entries)]
 
     def show_all() -> None:
-        show_receipt(opened, [*lines, ("appeals", _appeals_text(found))])
+        show_receipt(opened, [*lines, ("appeals", _appeals_text(opened, found))])
         show_appeals(found.appeals)
 
     options.reply(summary_view.describe(opened.id, opened.manifest) | standing | history, show_all)
@@ -71,9 +71,11 @@ def _show_item(receipt: Path, item_id: str, places: tuple[Path, ...], trust: Tru
     options.reply(describe_record(manifest, record) | {"appeals": found.appeals}, show_all)
 
 
-def _appeals_text(found: FoundAppeals) -> str:
+def _appeals_text(receipt: Verified, found: FoundAppeals) -> str:
     if found.appeals:
         return styled(f"{tally}, below", "warn") if (tally := tally_text(found.appeals)) else "all closed, below"
+    if receipt.manifest.kind in ("appeal", "ruling"):
+        return ""
     return "none found in " + ", ".join("this folder" if place == Path() else str(place) for place in found.searched)
 
 

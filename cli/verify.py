@@ -15,6 +15,7 @@ from evalreceipts.cli.workers import working
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.verify import verifier
 from evalreceipts.verify.checks import Check
+from evalreceipts.verify.ledger_folder import LedgerFolder
 from evalreceipts.verify.trust import Trust
 
 _RESULTS = {
@@ -73,6 +74,8 @@ def verify(receipts: tuple[Path, ...], trust: Trust, **policy: Any) -> None:
         elif policy["stamps"].roots and ("time", "not_checked") in ((c.name, c.status) for c in result.checks):
             unstamped = "has no time stamp that your roots vouch for; --require time makes that a failure"
             notice(styled("Notice: ", "warn"), f"{result.path} {unstamped}")
+    for folder in (path for path in receipts if LedgerFolder(path).exists()):
+        notice(styled("Notice: ", "warn"), f"{folder} is a ledger; `receipts ledger verify` checks its entries too")
     code = worst(*(result.code for result in results))
     options.reply({"ok": code == Exit.DONE, "receipts": list(map(_describe, results))}, lambda: _show(results), code)
 
@@ -88,6 +91,8 @@ def _show(results: list[_Result]) -> None:
             _, style, sentence = _RESULTS[result.code]
             say(styled(result.path, "strong"), f"  {result.id}" if result.id else "")
             show_checks(result.checks)
+            if [check.name for check in result.checks if check.status == "failed"] == ["contract"]:
+                sentence = "FAILED: intact, but not shown to keep its contract."
             say(styled(sentence, style))
             if len(results) > 1:
                 say()

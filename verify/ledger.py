@@ -69,8 +69,12 @@ def open_ledger(path: PathLike, trust: Trust) -> Ledger:
     return _with_entries(folder, key, folder.checkpoint(key), trust)
 
 
-def verify_ledger(path: PathLike, trust: Trust, *, since: Sequence[PathLike] = (), work: Work = INLINE) -> LedgerReport:
+def verify_ledger(
+    path: PathLike, trust: Trust, *, since: Sequence[PathLike] = (), require: Sequence[str] = (), work: Work = INLINE
+) -> LedgerReport:
     """`since` names checkpoints that the caller kept, or receipts that carry a proof from this ledger."""
+    for name in set(require).difference(LEDGER_CHECKS):
+        raise BadInput(f"a ledger has no check named {name!r}; its checks are {', '.join(LEDGER_CHECKS)}")
     folder = LedgerFolder.at(Path(path))
     key = folder.key()
     held = [found for file in since for found in held_checkpoints(Path(file), key.name)]
@@ -86,8 +90,11 @@ def verify_ledger(path: PathLike, trust: Trust, *, since: Sequence[PathLike] = (
         checks += _check_contents(ledger, trust, work)
     history, splits = check_history(key, checkpoint, ledger.ids if ledger else None, held)
     found = {check.name: check for check in (*checks, history)}
-    ordered = (found.get(name) or not_checked(name, "an earlier check failed") for name in LEDGER_CHECKS)
-    return LedgerReport(tuple(ordered), ledger, tuple(splits))
+    found = {name: found.get(name) or not_checked(name, "an earlier check failed") for name in LEDGER_CHECKS}
+    for name in require:
+        if found[name].status == "not_checked":
+            found[name] = failed(name, f"required, but not checked: {found[name].detail}")
+    return LedgerReport(tuple(found.values()), ledger, tuple(splits))
 
 
 def open_copies(folder: LedgerFolder, receipt_id: str, trust: Trust, work: Work = INLINE) -> list[Verified]:

@@ -6,6 +6,7 @@ from histories import blank, new_key, opened, rescored, result
 
 from evalreceipts.receipts.home import signing_key
 from evalreceipts.sealing.commitment import commit
+from evalreceipts.sealing.contracts import amend_contract, freeze_contract
 from evalreceipts.sealing.reveal import reveal
 from evalreceipts.sealing.sealed_set import open_sealed_set
 
@@ -84,3 +85,11 @@ def test_countersigning_the_parent_does_not_hide_a_fork():
     receipts("sign", result(), "--key", "other", "-o", "both.receipt")
     receipts("ledger", "add", "log", "run.receipt", "both.receipt", rescored("both.receipt", "x", "--key", "other"))
     assert [node["fork"] for node in receipts("ledger", "log", "log", "--json").json["receipts"]] == [False, True]
+
+
+def test_an_amendment_hangs_under_its_contract_beside_the_runs():
+    freeze_contract({"name": "Final", "repeats": 1}, "rules.receipt")
+    amend_contract(opened("rules.receipt"), {"name": "Final", "repeats": 3}, "new.receipt", reason="too noisy")
+    receipts("ledger", "add", "log", "rules.receipt", result("run", "--contract", "rules.receipt"), "new.receipt")
+    lines = receipts("ledger", "log", "log").out.splitlines()[1:]
+    assert [line[17:].split("  ")[0] for line in lines] == ["contract", "|- run", "`- amendment"]

@@ -40,6 +40,7 @@ def test_a_ledger_that_only_grew_verifies_for_a_stranger(ids):
     shutil.rmtree("log/.work")
     assert verified("--since", "kept")["history"][0] == "passed"
     assert verified()["history"][0] == "not_checked"
+    assert verified("--require", "history", expect=1)["history"][0] == "failed"
     new_key("stranger")
     assert verified("--trust", "stranger.pub", expect=3)["signer"][0] == "not_checked"
 
