@@ -82,7 +82,7 @@ def rescore(
         say("Cost of this rescore: ", _new_cost(done.written.manifest))
         say(f"The outputs are those of {short(parent.id)}, unchanged. No contestant was called.")
 
-    report = {name: getattr(done, name) for name in ("flips", "overruled", "redacted", "same_family", "withheld")}
+    report = {name: getattr(done, name) for name in ("flips", "overruled", "redacted", "withheld")}
     options.reply(describe_written(done.written) | report, show)
 
 
@@ -94,13 +94,12 @@ def _new_cost(manifest: Manifest) -> str:
 
 
 def _give_notices(done: engine.Rescored, parent: Path) -> None:
-    texts = [
-        f"the judge {kin.judge} is from the same model family ({kin.family}) as {kin.arm}, and may favour it"
-        for kin in done.same_family
-    ]
+    texts = []
     if done.redacted:
         hint = "; rescore its private copy instead" if done.written.manifest.sealed else ""
-        texts.append(f"{counted(done.redacted, 'output')} redacted in {parent}, so their verdicts are withheld{hint}")
+        texts.append(
+            f"verdicts on {counted(done.redacted, 'attempt')} are withheld as redacted: {parent} lacks the text{hint}"
+        )
     texts += [
         f"{first.judge} withheld verdicts as {first.cause}, first on item {first.item}: {clipped(first.reason, 200)}"
         for first in done.withheld

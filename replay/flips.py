@@ -1,6 +1,6 @@
 """What a rescore's new scores changed, attempt by attempt, against the scores before them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
 from fractions import Fraction
@@ -124,10 +124,10 @@ def _compare(plan: Plan, round: int, pairs: list[tuple[_Score, _Score]], chunk: 
     for index, (old, new) in enumerate(pairs):
         before, after = sheet.columns[old.key], sheet.columns[new.key]
         samples = [column.sampled for column in (before, after) if column.sampled is not None]
-        places: dict[tuple[str, Value, Value], list[int]] = {}
         marks = list(zip(arms, before.values, after.values, strict=True))
+        places: defaultdict[tuple[str, Value, Value], list[int]] = defaultdict(list)
         for place in sorted(set.intersection(*samples)) if samples else range(sheet.size):
-            places.setdefault(marks[place], []).append(place)
+            places[marks[place]].append(place)
         for (arm, was, now), group in places.items():
             change = _change(was, now, before, after)
             found.counts[index, arm, change] += len(group)
@@ -145,7 +145,7 @@ def _change(was: Value, now: Value, before: Column, after: Column) -> Change:
     new: Fraction | Decimal | int = now
     if before.measure.scale and after.measure.scale and before.measure.scale != after.measure.scale:
         old, new = _share(was, before), _share(now, after)
-    return "same" if old == new else "up" if new > old else "down"  # type: ignore[operator]
+    return "same" if old == new else "up" if new > old else "down"
 
 
 def _share(value: Decimal | int, column: Column) -> Fraction:

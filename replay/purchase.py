@@ -82,7 +82,7 @@ def _buy(receipt: Verified, bench: Bench, caller: Caller, arrived: Journal, work
             replies = {judge: list(map(_unpriced, answers)) for judge, answers in replies.items()}
         return index, case.id, case.arm, case.repeat, encode_value(replies)
 
-    with closing(caller.map(ask, _cases(receipt), ordered=False)) as records:  # type: ignore[type-var]
+    with closing(caller.map(ask, _cases(receipt), ordered=False)) as records:
         for count, record in enumerate(records):
             arrived.execute("INSERT INTO replies VALUES (?, ?, ?, ?, ?)", record)
             work.report("Asking the judges", count / receipt.manifest.plan.attempts)

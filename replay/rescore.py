@@ -121,8 +121,9 @@ class _Round:
             raise BadInput("a rescore needs a label that says why it was made")
         self._parent, self._bench = parent, bench
         self._round = parent.manifest.round + 1
-        self._links: list[tuple[Relation, Lineage]]
-        self._links = [("rescore", parent), *([("contract", contract)] if contract else []), *extras.parents]
+        self._links: list[tuple[Relation, Lineage]] = [("rescore", parent), *extras.parents]
+        if contract is not None:
+            self._links.append(("contract", contract))
         self._blobs = {digest: parent.blob(digest) for digest in parent.manifest.blob_digests()}
         self._blobs |= {identity.digest: identity.blob for identity in bench.identities}
         self._manifest = self._planned(require_name(label, "a label"), extras)

@@ -31,7 +31,8 @@ class Bench:
     def __init__(self, judges: Iterable[Judge | Blend]) -> None:
         sitting: dict[str, Judge | Blend] = {}
         for given in judges:
-            for judge in (*given.parts, given) if isinstance(given, Blend) else (given,):
+            group: list[Judge | Blend] = [*given.parts, given] if isinstance(given, Blend) else [given]
+            for judge in group:
                 name = require_name(judge.identity.name, "a judge's name")
                 twin = sitting.setdefault(judge.identity.digest, judge).identity
                 if twin.name != name:
@@ -52,7 +53,9 @@ class Bench:
         """Each question, with its judge's digest and the place that tells it from every other call of the work."""
         cell = case.id, case.arm, case.repeat
         for judge in self.asking:
-            for number, question in enumerate(judge.questions(case) if _covers(judge, cell) else ()):
+            if judge.identity.sample and not judge.covers(*cell):
+                continue
+            for number, question in enumerate(judge.questions(case)):
                 yield judge.identity.digest, question, (*cell, judge.identity.digest, number)
 
     def ask(self, case: Case, caller: Caller) -> Replies:
@@ -67,7 +70,7 @@ class Bench:
         """By judge digest. Given a cause in place of a case, each withholds. A judge of a sample needs `cell`."""
         said: dict[str, Sequence[Verdict]] = {}
         for digest, judge in self._by_digest:
-            if cell and not _covers(judge, cell):
+            if judge.identity.sample and cell and not judge.covers(*cell):
                 said[digest] = ()
             elif isinstance(case, str):
                 said[digest] = (withheld(case),)
@@ -76,7 +79,3 @@ class Bench:
         for blend in self.blends:
             said[blend.identity.digest] = (blend.verdict(said),)
         return said
-
-
-def _covers(judge: Judge, cell: Cell) -> bool:
-    return not judge.identity.sample or judge.covers(*cell)

@@ -41,7 +41,8 @@ class FunctionJudge(Judge):
         if isinstance(function, UserCode):
             own_name, definition = function.name, {"function": function.name, "source": function.source}
         else:
-            own_name, definition = function.__name__, _definition_of(function)
+            definition = _definition_of(function)
+            own_name = function.__name__
         self.identity = JudgeIdentity(name or own_name, definition, basis, scale=require_scale(scale))
         self._wanted = _wanted_fields(self._callable(), own_name)
 
@@ -74,6 +75,8 @@ class FunctionJudge(Judge):
     def _on_scale(self, verdict: Verdict) -> Verdict:
         if verdict.criterion:
             require_name(verdict.criterion, "a criterion")
+        if not all(isinstance(text, str) for text in (verdict.reason, verdict.criterion, *verdict.tripwires)):
+            raise BadInput("a verdict's reason, criterion and tripwires are text")
         said = {field: getattr(verdict, field) for field in ("outcome", "value", "preferred", "cause")}
         row = msgspec.convert({"item": "", "judge": "", "subjects": [Subject(arm="")], **said}, VerdictRow)
         if fault := outcome_fault(row):

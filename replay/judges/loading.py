@@ -1,6 +1,7 @@
 """From what the user typed to a judge: a built-in's name, FILE.toml, FILE.py:function or inspect:SCORER."""
 
 import difflib
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
@@ -58,9 +59,9 @@ class _BlendFile(_File):
 
 def load_judge(spec: JudgeSpec, folder: Path = Path()) -> Judge | Blend:
     """Paths are relative to `folder`. This can run the user's code, so `spec` must never come from a receipt."""
-    if isinstance(spec, str | Path):
-        return _load(str(spec).strip(), folder, in_blend=False)
-    return spec if hasattr(spec, "identity") else FunctionJudge(spec)  # type: ignore[return-value, arg-type]
+    if isinstance(spec, str | os.PathLike):
+        return _load(os.fspath(spec).strip(), folder, in_blend=False)
+    return spec if hasattr(spec, "identity") else FunctionJudge(spec)  # type: ignore[return-value]
 
 
 def _load(spec: str, folder: Path, *, in_blend: bool) -> Judge | Blend:

@@ -47,9 +47,12 @@ class LastNumber(Check, frozen=True):
         if found is None or not (self.tolerance or self.relative_tolerance):
             return FAIL
         absolute, relative = Fraction(repr(self.tolerance)), Fraction(repr(self.relative_tolerance))
-        return PASS if any(abs(found - due) <= max(absolute, relative * abs(due)) for due in wanted) else FAIL
+        close = (abs(due - found) <= max(absolute, relative * abs(due)) for due in map(Fraction, wanted))
+        return PASS if any(close) else FAIL
 
     def _wanted(self, target: Any) -> list[int | Fraction]:
+        if type(target) is str and len(target) < 20 and target.isdecimal() and target.isascii():
+            return [int(target)]
         wanted = []
         for answer in target if isinstance(target, list | tuple) else (target,):
             for text in (answer,) if type(answer) is str else accepted_answers([answer]):

@@ -7,7 +7,7 @@ from typing import Any
 @lru_cache(maxsize=64)
 def compile_pattern(pattern: str, ignore_case: bool = False) -> Any:
     """It searches what `searchable` returns. Raises ValueError."""
-    import re2  # type: ignore[import-untyped]
+    import re2
 
     options = re2.Options()
     options.case_sensitive, options.log_errors, options.max_mem = not ignore_case, False, 2 << 20

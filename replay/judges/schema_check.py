@@ -70,7 +70,7 @@ def _validator(text: str) -> Any:
         raise ValueError(str(error)) from None
     if not isinstance(schema, dict) or not isinstance(schema.get("$schema", ""), str):
         raise ValueError("a schema is a JSON object, and its `$schema` is text")
-    dialect = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+    dialect: Any = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
     # The library goes back to its own unbounded keywords wherever it meets a `$schema`.
     schema.pop("$schema", None)
     _require_bounded(schema)
