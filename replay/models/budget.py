@@ -88,6 +88,12 @@ class Budget:
             self._changed.notify_all()
             self._save()
 
+    def close(self, account: str) -> None:
+        """Forget a share that no further call will count against, so that the books stay small."""
+        with self._changed:
+            self._books.committed.pop(account, None)
+            self._flying.pop(account, None)
+
     def has_answered(self, model: str) -> bool:
         return model in self._books.overruns
 

@@ -4,7 +4,7 @@ import json
 import random
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from decimal import Decimal
 from typing import Any, Self, TypeVar
 
@@ -47,7 +47,7 @@ class Caller:
         self.budget = Budget(self.models.ceiling, journal)
         # Calls that this process sent, and calls that it took from the journal.
         self.made = self.resumed = 0
-        self._kept = KeptCalls(journal, self.models)
+        self.kept = KeptCalls(journal, self.models)
         self._endpoints: dict[str, Endpoint] = {}
         self._failures: Counter[str] = Counter()
         self._slots = threading.BoundedSemaphore(self.models.concurrency)
@@ -77,7 +77,7 @@ class Caller:
             response = fixture_response(model, self.models.fixtures.get(model) or canned(model), request, place)
             return call_from([model_event(model, body, response, read_reply(response), None, FIXTURE, seat)])
         key = call_key(model, encoded, place)
-        if (events := self._kept.find(key)) is not None:
+        if (events := self.kept.find(key)) is not None:
             with self._lock:
                 self.resumed += 1
             return call_from(events)
@@ -86,20 +86,20 @@ class Caller:
         with self._slots:
             return self._send(model, body, encoded, key, seat, shares or {})
 
-    def map(self, function: Callable[[T], R], tasks: Iterable[T], *, ordered: bool = True) -> Iterator[R]:
+    def map(self, function: Callable[[T], R], tasks: Iterable[T], *, ordered: bool = True) -> Generator[R, None, None]:
         """Run a function that makes calls on many tasks at once. Tasks are drawn only as results are taken."""
         return concurrently(function, tasks, self.models.concurrency, self._halt, ordered=ordered)
 
     def is_finished(self, model: str, request: Request, place: Place) -> bool:
         """Whether this call would be taken from the journal, and so belongs in no estimate."""
-        return self._kept.find(call_key(model, encode_request(wire_request(model, request)), place)) is not None
+        return self.kept.find(call_key(model, encode_request(wire_request(model, request)), place)) is not None
 
     def price(self, model: str) -> Price | None:
-        return self._kept.price(model)
+        return self.kept.price(model)
 
     def prices(self) -> dict[str, Any]:
         """The prices that the work's calls were costed at, to be stored in its receipt. Null is unknown."""
-        return dict(msgspec.to_builtins(self._kept.prices()))
+        return dict(msgspec.to_builtins(self.kept.prices()))
 
     def _send(
         self, model: str, body: dict[str, Any], encoded: bytes, key: str, seat: str, shares: Mapping[str, Decimal]
@@ -125,7 +125,7 @@ class Caller:
                     answered, line = True, cost_of(model, answer.reply, price)
                     cost = Decimal(line.amount) if line and line.amount else None
                     events.append(event_for(answer))
-                    self._kept.keep(key, events)
+                    self.kept.keep(key, events)
                 elif answer.fault not in _PERHAPS_BILLED:
                     cost = Decimal(0)
                 return answer

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import msgspec
 
 from evalreceipts.receipts.bodies import Event
+from evalreceipts.receipts.derive import TRUNCATING_REASONS
 from evalreceipts.receipts.rows import Tokens
 from evalreceipts.receipts.values import as_text
 
@@ -67,7 +68,7 @@ class Reply(msgspec.Struct, frozen=True):
 
     @property
     def truncated(self) -> bool:
-        return self.finish_reason in ("length", "max_tokens", "model_length", "model_context_window_exceeded")
+        return self.finish_reason in TRUNCATING_REASONS
 
     @property
     def message(self) -> Message:

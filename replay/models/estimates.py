@@ -43,14 +43,18 @@ class Estimate:
         self.note = ""
         self._price_of = price_of
 
-    def add(self, model: str, request: Request, times: int = 1) -> None:
+    def add(self, model: str, request: Request, times: int = 1) -> Decimal | None:
+        """Returns the estimate for one such call."""
         body = wire_request(model, request)
         tokens = estimated_tokens(body, encode_request(body))
         line = self.models.get(model) or self.models.setdefault(model, ModelEstimate(model, self._price_of(model)))
         line.calls += times
         line.tokens += Tokens(fresh=tokens.fresh * times, output=tokens.output * times)
-        if line.price is not None:
-            line.cost = EXACT.fma(line.price.of(tokens), times, line.cost or 0)
+        if line.price is None:
+            return None
+        cost = line.price.of(tokens)
+        line.cost = EXACT.fma(cost, times, line.cost or 0)
+        return cost
 
     @property
     def calls(self) -> int:

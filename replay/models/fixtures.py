@@ -19,7 +19,10 @@ def canned(model: str) -> Script:
     """`fixture/echo` repeats the last message, `fixture/say:TEXT` says TEXT, and any other says what it is."""
     if model == "fixture/echo":
         return lambda request, _: as_text(request.messages[-1].get("content"))
-    text = model.removeprefix("fixture/say:") if model.startswith("fixture/say:") else "This is a canned reply."
+    return saying(model.removeprefix("fixture/say:") if model.startswith("fixture/say:") else "This is a canned reply.")
+
+
+def saying(text: str) -> Script:
     return lambda _request, _place: text
 
 

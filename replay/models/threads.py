@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from contextvars import copy_context
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -23,7 +23,7 @@ def concurrently(
     halt: Callable[[BaseException], None],
     *,
     ordered: bool,
-) -> Iterator[R]:
+) -> Generator[R, None, None]:
     """At the first error `halt` is told, no task starts, those under way finish, and the error is raised."""
     waiting: SimpleQueue[tuple[int, T] | None] = SimpleQueue()
     finished: SimpleQueue[tuple[int, Any]] = SimpleQueue()

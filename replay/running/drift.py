@@ -1,0 +1,159 @@
+"""How a rerun differs from the run that it repeats."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from evalreceipts.receipts.bodies import ModelEvent
+from evalreceipts.receipts.decimals import exact_sum
+from evalreceipts.receipts.intervals import Interval
+from evalreceipts.receipts.plan import JudgeEntry, Measure, Plan
+from evalreceipts.receipts.rows import FAILURES
+from evalreceipts.receipts.scoring import Value
+from evalreceipts.receipts.work import Work
+from evalreceipts.replay.study.paired import ItemMeans
+from evalreceipts.verify.chunk import Chunk
+from evalreceipts.verify.component_diff import ComponentDiff
+from evalreceipts.verify.diff import diff
+from evalreceipts.verify.pairing import AttemptGist, paired_items, same_output
+from evalreceipts.verify.verified import Verified
+
+_EXAMPLES = 5
+
+
+class ScoreDrift(msgspec.Struct):
+    """`difference` is the rerun's score less the parent's, averaged over the `items` that both have a score for."""
+
+    name: str
+    same_judge: bool
+    same: int = 0
+    up: int = 0
+    down: int = 0
+    unscored: int = 0
+    flipped_items: list[str] = []
+    difference: float | None = None
+    interval: Interval | None = None
+    items: int = 0
+
+
+class Served(msgspec.Struct):
+    """What the recorded calls name, before and now. `changed` is None where either side does not say."""
+
+    before: list[str]
+    now: list[str]
+    changed: bool | None
+
+
+class ArmDrift(msgspec.Struct):
+    """Attempts are paired by item and repeat. A pair is `not_compared` if either failed, never ran or is redacted."""
+
+    arm: str
+    parent_arm: str
+    served_model: Served
+    route: Served
+    identical: int = 0
+    different: int = 0
+    not_compared: int = 0
+    scores: list[ScoreDrift] = []
+
+
+class Drift(msgspec.Struct):
+    arms: list[ArmDrift]
+    changed: list[str]
+    undetermined: list[str]
+    components: list[ComponentDiff]
+
+
+def measure_drift(parent: Verified, child: Verified, arms: Mapping[str, str], work: Work) -> Drift:
+    """`arms` gives the child's arm for each of the parent's."""
+    old, new = parent.manifest.plan, child.manifest.plan
+    before, now = _served(parent, work), _served(child, work)
+    pairs = []
+    for was, arm in arms.items():
+        model, route = (_compared(before.get((was, x), set()), now.get((arm, x), set())) for x in ("model", "route"))
+        pairs.append(_ArmPair(ArmDrift(arm, was, model, route), old, new))
+    for first, second in paired_items(parent, child, work=work):
+        if first and second and first.row.body == second.row.body:
+            for pair in pairs:
+                pair.add(first.row.id, first.attempts, second.attempts)
+    found = diff(parent, child, work=work)
+    components = [part for part in found.components if part.state in ("changed", "undetermined")]
+    return Drift([pair.finish() for pair in pairs], found.changed, found.undetermined, components)
+
+
+class _ArmPair:
+    def __init__(self, drift: ArmDrift, old: Plan, new: Plan) -> None:
+        self._drift = drift
+        self._old = [old.cells[drift.parent_arm, repeat] for repeat in old.repeats]
+        self._new = [new.cells[drift.arm, repeat] for repeat in new.repeats]
+        self._scores = []
+        earlier = list(enumerate(_columns(old)))[::-1]
+        for column, (judge, measure) in enumerate(_columns(new)):
+            alike = [(place, other) for place, (other, its) in earlier if its == measure]
+            twins = [x for x in alike if x[1].digest == judge.digest] or [x for x in alike if x[1].name == judge.name]
+            # An imported score has a name of its own, and can still be set against the only new one.
+            if twins := twins or (alike if len(alike) == len(new.judges) == 1 else []):
+                score = ScoreDrift(
+                    judge.score_name(measure.criterion, measure.seat), twins[0][1].digest == judge.digest
+                )
+                self._scores.append((score, twins[0][0], column, measure.scale, ItemMeans()))
+
+    def add(self, item: str, first: list[AttemptGist], second: list[AttemptGist]) -> None:
+        old, new, drift = [first[cell] for cell in self._old], [second[cell] for cell in self._new], self._drift
+        for was, now in zip(old, new, strict=True):
+            same = None if {was.status, now.status} & FAILURES else same_output(was, now)
+            drift.identical += same is True
+            drift.different += same is False
+            drift.not_compared += same is None
+        for score, old_column, new_column, _, means in self._scores:
+            before, after = [one.scores[old_column] for one in old], [one.scores[new_column] for one in new]
+            if sum(_count(score, *pair) for pair in zip(before, after, strict=True)):
+                score.flipped_items = [*score.flipped_items, item][:_EXAMPLES]
+            ours, theirs = ([value for value in side if value is not None] for side in (after, before))
+            if ours and theirs:
+                means.add_difference(exact_sum(ours), len(ours), exact_sum(theirs), len(theirs))
+
+    def finish(self) -> ArmDrift:
+        for score, _, _, scale, means in self._scores:
+            found = means.difference(scale)
+            score.difference, score.interval, score.items = found.mean, found.interval, found.items
+            self._drift.scores.append(score)
+        return self._drift
+
+
+def _count(score: ScoreDrift, before: Value, after: Value) -> bool:
+    if before is None or after is None:
+        score.unscored += 1
+        return False
+    score.same += after == before
+    score.up += after > before
+    score.down += after < before
+    return after != before
+
+
+def _columns(plan: Plan) -> list[tuple[JudgeEntry, Measure]]:
+    return [(judge, measure) for judge in plan.judges for measure in judge.measures]
+
+
+def _compared(before: set[str], now: set[str]) -> Served:
+    return Served(sorted(before), sorted(now), before != now if before and now else None)
+
+
+def _served(receipt: Verified, work: Work) -> dict[tuple[str, str], set[str]]:
+    found: dict[tuple[str, str], set[str]] = {}
+    for facts in work.map(_served_in, receipt.chunks):
+        for arm, what, name in facts:
+            found.setdefault((arm, what), set()).add(name)
+    return found
+
+
+def _served_in(chunk: Chunk) -> set[tuple[str, str, str]]:
+    rows = chunk.rows().attempts
+    return {
+        (row.arm, what, f"{event.seat}: {name}" if event.seat else name)
+        for row, body in zip(rows, chunk.attempt_bodies(rows), strict=True)
+        for event in (body.events if body else ())
+        if isinstance(event, ModelEvent) and not event.error
+        for what, name in (("model", event.served_model), ("route", event.route))
+        if name
+    }

@@ -1,0 +1,170 @@
+"""One run or rerun, once it is settled what to run: estimate it, make the attempts, judge them and sign."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from evalreceipts.receipts.attempt import Attempt
+from evalreceipts.receipts.bodies import AttemptBody, ModelEvent
+from evalreceipts.receipts.draft import SealedSet
+from evalreceipts.receipts.files import PathLike
+from evalreceipts.receipts.items import Item
+from evalreceipts.receipts.journal import journal_path
+from evalreceipts.receipts.keys import SigningKey
+from evalreceipts.receipts.manifest import Task as TaskName
+from evalreceipts.receipts.plan import Arm
+from evalreceipts.receipts.recorder import Recorder
+from evalreceipts.receipts.rows import Cause
+from evalreceipts.receipts.work import Work
+from evalreceipts.receipts.writer import Lineage, Written, require_free
+from evalreceipts.replay.judges.bench import Bench, Replies, case_or_cause
+from evalreceipts.replay.judges.protocol import Case
+from evalreceipts.replay.models.access import Models
+from evalreceipts.replay.models.caller import Caller
+from evalreceipts.replay.models.estimates import Estimate
+from evalreceipts.replay.models.names import is_fixture
+from evalreceipts.replay.models.prices import PRICES
+from evalreceipts.replay.running.conditions import Conditions, as_stored
+from evalreceipts.replay.running.context import Solver
+from evalreceipts.replay.running.estimating import estimate_attempts
+from evalreceipts.replay.running.live import LiveWorld
+from evalreceipts.replay.running.tools import Tool
+
+Approve = Callable[[Estimate], None]
+
+# Attempts of one arm that may wait unsaved, to see whether their failed calls were the start of an outage.
+_MOST_DOUBTFUL = 256
+
+
+class _Made(NamedTuple):
+    attempt: Attempt
+    body: AttemptBody
+    case: Case | Cause
+    replies: Replies
+
+    @property
+    def had_failed_call(self) -> bool:
+        judging = (event for replies in self.replies.values() for reply in replies for event in reply)
+        return any(isinstance(event, ModelEvent) and event.error for event in (*self.body.events, *judging))
+
+
+@dataclass(kw_only=True)
+class Job:
+    task: TaskName
+    items: Sequence[Item]
+    arms: Sequence[Arm]
+    repeats: int
+    conditions: Conditions
+    bench: Bench
+    harness: Any
+    models: Models
+    solver: Solver | None = None
+    tools: Mapping[str, Tool] = field(default_factory=dict)
+    label: str = ""
+    sealed_set: SealedSet | None = None
+    contract: Lineage | None = None
+    rerun_of: Lineage | None = None
+
+    def __post_init__(self) -> None:
+        self.items = list(map(_as_stored, self.items))
+        self._arms = {arm.name: arm for arm in self.arms}
+        self._judge_models = [judge.model for judge in self.bench.identities if judge.model]
+
+    def estimate(self, is_done: Callable[[Item, str, int], bool] = lambda *_: False) -> Estimate:
+        """It fills in every prompt, so a fault in the template is found before any spend."""
+        repeats = range(1, self.repeats + 1)
+        left = (
+            (item, arm, sum(not is_done(item, arm.name, repeat) for repeat in repeats))
+            for item in self.items
+            for arm in self.arms
+        )
+        return estimate_attempts(left, self.conditions, self.bench, self.models)
+
+    def run(self, path: Path, key: SigningKey | PathLike | None, approve: Approve | None, work: Work) -> Written:
+        require_free(path, sealed=self.sealed_set is not None)
+        resuming = journal_path(path).exists()
+        if not resuming:
+            # Before the Recorder opens, so that a dry run or a refusal leaves nothing on disk.
+            self._approve(self.estimate(), approve)
+        recorder = self._recorder(path, key, work)
+        with recorder, Caller(self.models, recorder.draft.journal) as caller:
+            if resuming:
+                self._approve(self.estimate(recorder.done), approve)
+            self._make_attempts(recorder, caller, work)
+            recorder.attach(PRICES, caller.prices())
+        assert recorder.written is not None
+        return recorder.written
+
+    def _approve(self, estimate: Estimate, approve: Approve | None) -> None:
+        if approve is not None:
+            approve(estimate)
+        self.models.check(estimate.models)
+
+    def _recorder(self, path: Path, key: SigningKey | PathLike | None, work: Work) -> Recorder:
+        return Recorder(
+            path,
+            task=self.task.name,
+            version=self.task.version,
+            items=self.items,
+            arms=self.arms,
+            repeats=self.repeats,
+            judges=self.bench.identities,
+            harness=self.harness,
+            key=key,
+            provenance="fixture" if any(map(is_fixture, self._judge_models)) else "real",
+            label=self.label,
+            sealed_set=self.sealed_set,
+            contract=self.contract,
+            rerun_of=self.rerun_of,
+            work=work,
+            **self.conditions.components(),
+        )
+
+    def _make_attempts(self, recorder: Recorder, caller: Caller, work: Work) -> None:
+        """If the run stops, the latest attempts with a failed call are not saved: an outage is not a result."""
+        doubtful: defaultdict[str, list[_Made]] = defaultdict(list)
+        total = len(self.items) * len(self.arms) * self.repeats
+        [(before,)] = recorder.draft.journal.execute("SELECT count(*) FROM attempts")
+        results = caller.map(lambda attempt: self._make(attempt, caller), recorder.pending(), ordered=False)
+        with closing(results):
+            for done, made in enumerate(results, start=before + 1):
+                if made is not None:
+                    waiting = doubtful[made.attempt.arm]
+                    waiting.append(made)
+                    if not made.had_failed_call or len(waiting) > _MOST_DOUBTFUL:
+                        self._save(doubtful.pop(made.attempt.arm))
+                work.report("Running", done / total)
+        for waiting in doubtful.values():
+            self._save(waiting)
+
+    def _make(self, attempt: Attempt, caller: Caller) -> _Made | None:
+        item, arm = attempt.item, self._arms[attempt.arm]
+        body = LiveWorld(caller, self.conditions, self.tools, item, arm, attempt.repeat).play(self.solver)
+        if body is None:
+            return None
+        case = case_or_cause(item, body, arm.name, attempt.repeat)
+        return _Made(attempt, body, case, {} if isinstance(case, str) else self.bench.ask(case, caller))
+
+    def _save(self, finished: Iterable[_Made]) -> None:
+        """In the calling thread alone, so that the user's judges need not be safe for threads."""
+        for attempt, body, case, replies in finished:
+            said = self.bench.verdicts(case, replies, (attempt.item.id, attempt.arm, attempt.repeat))
+            with attempt:
+                attempt.output, attempt.failure = body.output, body.failure
+                attempt.events, attempt.metadata = body.events, body.metadata
+                for judge in self.bench.identities:
+                    for verdict in said[judge.digest]:
+                        attempt.verdict(judge, verdict)
+
+
+def _as_stored(item: Item) -> Item:
+    """Judges then see now what they would see in a rescore or a replay."""
+    if type(item.input) is str and type(item.target) is str and not item.metadata:
+        return item
+    input, target, metadata = as_stored([item.input, item.target, item.metadata], sort_keys=True)
+    return msgspec.structs.replace(item, input=input, target=target, metadata=metadata)

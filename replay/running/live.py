@@ -1,0 +1,128 @@
+"""The world of an attempt that is really being made."""
+
+import time
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from decimal import Decimal
+from typing import Any, TypeVar
+
+import msgspec
+
+from evalreceipts.receipts.attempt import describe_error, milliseconds_since
+from evalreceipts.receipts.bodies import AttemptBody, Event, ModelEvent, NoteEvent, ToolEvent
+from evalreceipts.receipts.credentials import scrub_text
+from evalreceipts.receipts.errors import ReceiptError
+from evalreceipts.receipts.items import Item
+from evalreceipts.receipts.plan import Arm
+from evalreceipts.receipts.values import decode_value, encode_value
+from evalreceipts.replay.models.budget import WHOLE, OverBudget
+from evalreceipts.replay.models.caller import Caller
+from evalreceipts.replay.models.chat import Call, Request
+from evalreceipts.replay.models.kept import call_key
+from evalreceipts.replay.models.names import is_fixture
+from evalreceipts.replay.running.conditions import Conditions, as_shown, as_stored
+from evalreceipts.replay.running.context import Context, Solver
+from evalreceipts.replay.running.solving import solve
+from evalreceipts.replay.running.tools import Tool
+
+T = TypeVar("T")
+E = TypeVar("E", bound=Event)
+
+OVER_BUDGET = "over_budget"
+
+
+def models_of(arm: Arm) -> list[str]:
+    return list(dict.fromkeys([*filter(None, [arm.model]), *arm.seats.values()]))
+
+
+def over_budget_call(note: NoteEvent) -> Call:
+    """A call that was never made, because the `attempt` or the `contestant` had no budget left for it."""
+    return Call(None, [note], f"the next call could cross the {note.data}'s budget")
+
+
+class LiveWorld:
+    """Tool results and readings are journalled like replies: a resume must send the same requests to find them."""
+
+    def __init__(
+        self, caller: Caller, conditions: Conditions, tools: Mapping[str, Tool], item: Item, arm: Arm, repeat: int
+    ) -> None:
+        self._caller, self._conditions, self._tools = caller, conditions, tools
+        self._item, self._arm, self._repeat = item, arm, repeat
+        self._events: list[Event] = []
+        self._steps = 0
+        self._stop: ReceiptError | None = None
+        self._paid = not all(map(is_fixture, models_of(arm)))
+        self._accounts = {"attempt": ascii((item.id, arm.name, repeat)), "contestant": ascii((arm.name,))}
+        self._shares = {self._accounts[key]: Decimal(amount) for key, amount in conditions.config.budget.items()}
+        self._contestant_spent = False
+
+    def play(self, solver: Solver | None) -> AttemptBody | None:
+        """None if the contestant's budget left no room even to begin."""
+        body = solve(solver, Context(self._conditions, self._item, self._arm, self._repeat, self))
+        # A solver's `except Exception` must not turn a stop of the whole run into this attempt's result.
+        if self._stop is not None:
+            raise self._stop
+        if self._shares:
+            self._caller.budget.close(self._accounts["attempt"])
+        if self._contestant_spent and not any(isinstance(event, ModelEvent) for event in self._events):
+            return None
+        return msgspec.structs.replace(body, events=self._events)
+
+    def call(self, model: str, request: Request, seat: str) -> Call:
+        if self._stop is not None:
+            raise self._stop
+        try:
+            call = self._caller.call(model, request, self._next_place(), seat=seat, shares=self._shares)
+        except ReceiptError as error:
+            if not isinstance(error, OverBudget) or error.account == WHOLE:
+                self._stop = error
+                raise
+            whose = next(key for key, account in self._accounts.items() if account == error.account)
+            self._contestant_spent |= whose == "contestant"
+            call = over_budget_call(NoteEvent(name=OVER_BUDGET, data=whose))
+        self._events += call.events
+        # A reply can share its tool arguments with the raw response, and the solver may change them.
+        return deepcopy(call) if call.reply and (call.reply.tool_calls or call.reply.thinking) else call
+
+    def tool(self, name: str, arguments: Any, seat: str) -> ToolEvent:
+        def run() -> ToolEvent:
+            given, start = as_stored(arguments), time.perf_counter()
+            result, failure = None, ""
+            try:
+                result = as_stored(self._tools[name](as_stored(given), as_shown(self._item)))
+            except (Exception, SystemExit) as error:
+                failure = scrub_text(describe_error(error))
+            took = milliseconds_since(start)
+            return ToolEvent(name=name, seat=seat, arguments=given, result=result, error=failure, duration_ms=took)
+
+        return self._once(["tool", name, arguments], run)
+
+    def observe(self, name: str, read: Callable[[], T]) -> T:
+        def note() -> NoteEvent:
+            return NoteEvent(name=name, data=as_stored(read()))
+
+        if name == "random":
+            # The draws follow from the seed, and the generator must advance at a resume too.
+            self._events.append(event := note())
+        else:
+            event = self._once(["note", name], note)
+        value: T = deepcopy(event.data)
+        return value
+
+    def record(self, event: Event) -> None:
+        self._events.append(decode_value(encode_value(event), type(event), f"the {type(event).__name__}"))
+
+    def _once(self, what: list[Any], happen: Callable[[], E]) -> E:
+        if self._stop is not None:
+            raise self._stop
+        key = call_key("", encode_value(what), self._next_place())
+        kept: Any = self._caller.kept.find(key) if self._paid else None
+        event: E = kept[0] if kept else happen()
+        if self._paid and not kept:
+            self._caller.kept.keep(key, [event])
+        self._events.append(event)
+        return event
+
+    def _next_place(self) -> tuple[str, str, int, int]:
+        self._steps += 1
+        return self._item.id, self._arm.name, self._repeat, self._steps - 1

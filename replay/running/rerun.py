@@ -1,0 +1,169 @@
+"""Call live models again under a receipt's conditions. No reply is taken from the receipt, or from any cache."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from evalreceipts.receipts.draft import SealedSet
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.files import PathLike
+from evalreceipts.receipts.items import Item, item_record
+from evalreceipts.receipts.keys import SigningKey
+from evalreceipts.receipts.manifest import Task as TaskName
+from evalreceipts.receipts.rules import Ancestor
+from evalreceipts.receipts.work import INLINE, Work
+from evalreceipts.receipts.writer import Lineage, Written
+from evalreceipts.replay.judges.bench import Bench
+from evalreceipts.replay.judges.loading import JudgeSpec, load_judge
+from evalreceipts.replay.models.access import Models
+from evalreceipts.replay.running.conditions import Conditions, stored_conditions
+from evalreceipts.replay.running.drift import Drift, measure_drift
+from evalreceipts.replay.running.harness import describe_harness, git_state
+from evalreceipts.replay.running.job import Approve, Job
+from evalreceipts.replay.running.recast import recast_arms, recorded_bench, require_plain
+from evalreceipts.replay.running.run import checked_arms, items_to_run
+from evalreceipts.replay.running.task import Task
+from evalreceipts.replay.running.task_file import load_task
+from evalreceipts.sealing.sealed_set import OpenedSet
+from evalreceipts.verify.trust import Trust
+from evalreceipts.verify.verified import Redacted, Verified
+from evalreceipts.verify.verifier import open_receipt
+
+
+class Rerun(NamedTuple):
+    written: Written
+    drift: Drift
+
+
+def rerun(
+    receipt: Verified,
+    contestants: str | Iterable[str],
+    output: PathLike,
+    *,
+    task: Task | PathLike | None = None,
+    seats: Mapping[str, str] | None = None,
+    judges: Iterable[JudgeSpec] = (),
+    judge_models: Sequence[str] = (),
+    send_sealed: bool = False,
+    label: str = "",
+    key: SigningKey | PathLike | None = None,
+    models: Models | None = None,
+    sealed_set: OpenedSet | None = None,
+    contract: Lineage | None = None,
+    approve: Approve | None = None,
+    work: Work = INLINE,
+) -> Rerun:
+    """Each contestant is MODEL or ARM=MODEL. The items and the number of repeats are always the receipt's.
+
+    The prompts, settings and judges are the receipt's too, unless `task` is given. It must be, for a solver, tools
+    or Python judges. A recorded model judge sits only if its model is among `judge_models` or the contestants.
+    """
+    manifest, named = receipt.manifest, [contestants] if isinstance(contestants, str) else list(contestants)
+    if not manifest.plan.attempts or manifest.kind not in ("run", "rerun", "rescore"):
+        raise BadInput(f"{receipt.path} is a {manifest.kind}, and has no run to repeat")
+    commitment, promised = (_ancestor(receipt, manifest.parent(relation)) for relation in ("commitment", "contract"))
+    if sealed_set and sealed_set.commitment.id != (commitment and commitment.id):
+        raise BadInput(f"{receipt.path} is not a run of that commitment")
+    if manifest.sealed and not send_sealed:
+        raise BadInput(
+            f"{receipt.path} has sealed items, and a rerun sends them to the provider, who may keep them; "
+            "pass --send-sealed if you mean to"
+        )
+    task = task if task is None or isinstance(task, Task) else load_task(task)
+    items = items_to_run(None, sealed_set) if sealed_set else _recorded_items(receipt, task)
+    conditions = task.conditions if task else _recorded_conditions(receipt)
+    arms = recast_arms(manifest.plan.arms, named, seats or {})
+    if given := list(map(load_judge, judges)):
+        bench = Bench(given)
+    else:
+        bench = task.bench if task else recorded_bench(receipt, [*judge_models, *named])
+    job = Job(
+        task=TaskName(task.name, task.version) if task else manifest.task,
+        items=items,
+        arms=checked_arms(task, list(arms.values())),
+        repeats=len(manifest.plan.repeats),
+        conditions=conditions,
+        bench=bench,
+        harness=_harness(receipt, task),
+        models=task.access(models) if task else models or Models(),
+        solver=task.solver if task else None,
+        tools=task.toolbox if task else {},
+        label=label,
+        sealed_set=sealed_set or _own_sealed_set(receipt, commitment),
+        contract=contract or promised,
+        rerun_of=receipt,
+    )
+    written = job.run(Path(output), key, approve, work)
+    child = open_receipt(written.paths[-1], Trust(), work=work)
+    return Rerun(written, measure_drift(receipt, child, {was: arm.name for was, arm in arms.items()}, work))
+
+
+class _Ancestor(NamedTuple):
+    id: str
+    lineage: Mapping[str, Ancestor]
+
+
+class _AlreadySealed(NamedTuple):
+    """A private copy holds the committed items themselves, with their salts."""
+
+    commitment: Lineage
+
+    def match(self, item: Item) -> Item:
+        return item
+
+    def require_complete(self, matched: Iterable[str]) -> None:
+        """The writer checks the item rows against the commitment's."""
+
+
+def _ancestor(receipt: Verified, id: str | None) -> Lineage | None:
+    return _Ancestor(id, receipt.lineage) if id else None
+
+
+def _own_sealed_set(receipt: Verified, commitment: Lineage | None) -> SealedSet | None:
+    if receipt.manifest.sealed and commitment is None:
+        raise BadInput(f"{receipt.path} is sealed but names no commitment, so a rerun could not be kept sealed")
+    return _AlreadySealed(commitment) if commitment else None
+
+
+def _recorded_items(receipt: Verified, task: Task | None) -> list[Item]:
+    """An item that this copy lacks is taken from the task, if the task has the very same."""
+    spare = (
+        {item.id: item for item in task.read_items()} if task and task.has_items and receipt.redacted["items"] else {}
+    )
+    items = []
+    for chunk in receipt.chunks:
+        rows = chunk.rows().items
+        for row, item in zip(rows, chunk.items(rows), strict=True):
+            if item is None and row.id in spare and item_record(spare[row.id])[0] == row:
+                item = spare[row.id]
+            if item is None:
+                remedy = "give --task with the very same items"
+                if receipt.manifest.sealed:
+                    remedy = "rerun the private copy, or give --commitment, --vault and --task"
+                raise Redacted(f"item {row.id!r} is redacted in {receipt.path}; {remedy}")
+            items.append(item)
+    return items
+
+
+def _recorded_conditions(receipt: Verified) -> Conditions:
+    try:
+        conditions = stored_conditions(receipt)
+    except Redacted as error:
+        raise Redacted(f"{error}; give the conditions with --task") from None
+    if conditions is None:
+        raise BadInput(f"another harness made {receipt.path}, so its conditions are unknown; give them with --task")
+    if conditions.config.solver != "chat" or conditions.tools:
+        raise BadInput(
+            f"{receipt.path} was run with its own solver or tools, and no code is run from a receipt; "
+            "give your own copy with --task"
+        )
+    require_plain(conditions.config.generation, str(receipt.path), "--task")
+    return conditions.require_usable()
+
+
+def _harness(receipt: Verified, task: Task | None) -> dict[str, Any]:
+    if task:
+        return describe_harness(task.solver, task.tools, git_state(task.folder))
+    # The commit is that of the task, which is still the one that the receipt was run from.
+    recorded = receipt.component("harness")
+    return describe_harness(None, (), recorded.get("git") if isinstance(recorded, dict) else None)
