@@ -52,14 +52,15 @@ class _Result(NamedTuple):
     help=f"Fail if this is not checked: {', '.join(verifier.CHECKS)}.",
 )
 @click.option("--signers", type=click.IntRange(min=1), default=1, metavar="N", help="How many trusted keys must sign.")
+@options.scheduler_option
 @options.json_option
-def verify(receipts: tuple[Path, ...], trust: Trust, **policy: Any) -> None:
+def verify(receipts: tuple[Path, ...], trust: Trust, scheduler: str | None, **policy: Any) -> None:
     """Check each receipt, or every receipt under a folder: signatures, hashes, arithmetic and links.
 
-    It runs no judge and opens no connection.
+    It runs no judge and opens no connection but to a --scheduler that you name.
     """
     results = []
-    with working() as work:
+    with working(scheduler) as work:
         for path in verifier.receipt_paths(receipts):
             try:
                 report = verifier.verify(path, trust, work=work, **policy)
