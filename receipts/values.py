@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 MARK = "$value"
 _MARK_BYTES = b'"$value"'
+_DOLLAR = ord("$")
 # Turns every digit into 0, and all that can stand before a number into a colon.
 _NUMBER_SHAPES = bytes.maketrans(b"123456789,[-", b"000000000:::")
 
@@ -58,7 +59,8 @@ def encode_value(value: Any, *, sort_keys: bool = False) -> bytes:
 
 def decode_value(data: bytes, shape: type[T], what: str) -> T:
     try:
-        if _MARK_BYTES not in data:
+        # One byte is found many times faster than eight.
+        if _DOLLAR not in data or _MARK_BYTES not in data:
             return msgspec.json.decode(data, type=shape)
         return msgspec.convert(unescape(parse_stored_json(data, what)), shape)
     except RecursionError:
