@@ -32,7 +32,9 @@ _GAPS = {
 
 def compare_requests(input: Any, attempt: AttemptBody) -> Finding:
     """Whether the input's text is in the attempt's requests. A prompt may wrap it, and may change its white space."""
-    requests = [event.request for event in attempt.events if isinstance(event, ModelEvent) and event.request]
+    requests = [
+        event.request for event in attempt.events if isinstance(event, ModelEvent) and _is_recorded(event.request)
+    ]
     if not requests:
         return "no_request"
     said = input if isinstance(input, str) else _messages(input)
@@ -101,6 +103,11 @@ def _compare_chunk(task: _Task) -> tuple[Counter[str], list[str]]:
         if finding == "differs":
             differing.append(describe(row))
     return counts, differing[:_MOST_NAMED]
+
+
+def _is_recorded(request: Any) -> bool:
+    """A trimmed log keeps a call's settings and drops its messages."""
+    return bool(request) and not (isinstance(request, dict) and request.get("messages") == [])
 
 
 def _messages(input: Any) -> list[Any] | None:

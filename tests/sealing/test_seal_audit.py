@@ -1,16 +1,21 @@
 import json
+import shutil
+from pathlib import Path
 
+import msgspec
 import pytest
+from authority import Authority
 from commandline import receipts
-from sealed_sets import ROWS, commit, import_results, opened, opened_set, record_run, reveal, write_csv
+from sealed_sets import ROWS, commit, everything_in, import_results, opened, opened_set, record_run, reveal, write_csv
 
 from evalreceipts.receipts import limits, rules
 from evalreceipts.receipts.bodies import AttemptBody, ModelEvent
-from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.errors import BadInput, Tampered
 from evalreceipts.receipts.keys import SigningKey
 from evalreceipts.sealing.draw import Pool
 from evalreceipts.sealing.requests import compare_requests
 from evalreceipts.sealing.reveal import reveal as reveal_set
+from evalreceipts.sealing.stamping import add_stamp, stamp_request
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -159,7 +164,53 @@ CHAT = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": 
         ({"question": PROSE, "source": "wiki"}, "See wiki.", "differs"),
         ({"seed": 7}, "Your move.", "unclear"),
         (PROSE, None, "no_request"),
+        (PROSE, {"model": "m", "messages": []}, "no_request"),
     ],
 )
 def test_what_counts_as_asking_the_committed_question(input, request_, finding):
     assert compare_requests(input, AttemptBody(events=[ModelEvent(request=request_)])) == finding
+
+
+@pytest.mark.parametrize(
+    ("order", "status", "words"),
+    [
+        (("set", "run", "reveal"), "passed", "entered it before the reveal"),
+        (("set", "reveal", "run"), "not_checked", "AFTER a reveal"),
+    ],
+)
+def test_only_a_trusted_ledger_orders_a_run_and_a_reveal(order, status, words):
+    commit()
+    record_run()
+    reveal("--all")
+    receipts("key", "new", "keeper")
+    receipts("ledger", "init", "log", "--key", "keeper")
+    for name in order:
+        receipts("ledger", "add", "log", f"{name}.receipt", "--key", "keeper")
+    for name in order:
+        receipts("ledger", "prove", "log", f"{name}.receipt", "-o", "proved.receipt")
+        Path("proved.receipt").replace(f"{name}.receipt")
+    assert "only the signers' own clocks" in Audit("run.receipt", "reveal.receipt").text
+    found = Audit("run.receipt", "reveal.receipt", "--trust", "keeper.pub", expect=3)
+    assert found["order"] == status and words in found.text
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+def test_a_stamp_is_evidence_only_under_a_named_root(here):
+    commit()
+    authority = Authority(here / "authority")
+    unstamped = opened(Path("set.receipt").rename("unstamped.receipt"))
+    add_stamp(unstamped, authority.answer(stamp_request(unstamped)), "set.receipt")
+    assert "existed no later than" not in Audit().text
+    assert "existed no later than" in Audit("--tsa-root", authority.root).text
+
+
+def test_a_rescore_of_a_sealed_run_stays_sealed_and_covers_the_set():
+    commit()
+    record_run()
+    receipts("rescore", "run.private.receipt", "--judge", "includes", "--label", "again", "-o", "again.receipt")
+    assert b"Lake-" not in everything_in("again.receipt")
+    assert Audit("again.receipt")["coverage"] == "passed"
+    child = opened("again.receipt")
+    with pytest.raises(Tampered, match="is sealed, but its rescore is not"):
+        known = {id: ancestor.manifest for id, ancestor in child.lineage.items()}
+        rules.check_manifest(msgspec.structs.replace(child.manifest, sealed=False), known)
