@@ -1,0 +1,67 @@
+"""Marks by several judges, in the one form that agreement is measured on and stored in."""
+
+from typing import Literal
+
+import msgspec
+
+from evalreceipts.receipts.errors import BadInput
+
+MOST_JUDGES = 200
+
+# Only the first two enter the statistics.
+MarkKind = Literal["mark", "tie", "abstained", "failed", "unmarked"]
+
+
+class Stored(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    pass
+
+
+class Mark(Stored, frozen=True):
+    """`value` is a decimal, for a mark that can be higher or lower than another."""
+
+    text: str
+    kind: MarkKind = "mark"
+    value: str | None = None
+
+
+class Marker(Stored, frozen=True):
+    name: str
+    model: str | None = None
+
+
+class Place(Stored, frozen=True):
+    """Which of an item's answers was marked, and the models that gave it."""
+
+    arm: str = ""
+    repeat: int = 1
+    models: tuple[str, ...] = ()
+
+
+class Sheet(Stored, frozen=True):
+    """Marks on one measure and scale. A case is an item and a place.
+
+    `rows` has four lists of one length, which index `items`, `places`, `judges` and `marks`.
+    """
+
+    measure: str
+    items: list[str]
+    places: list[Place]
+    judges: list[Marker]
+    marks: list[Mark]
+    rows: tuple[list[int], list[int], list[int], list[int]]
+    # The judge whose marks are the published score.
+    published: str | None = None
+
+
+def require_sound(sheet: Sheet) -> Sheet:
+    """A sheet from a stranger's receipt can hold anything."""
+    if len(sheet.judges) > MOST_JUDGES:
+        raise BadInput(f"there are {len(sheet.judges):,} judges, past the limit of {MOST_JUDGES}")
+    sizes = len(sheet.items), len(sheet.places), len(sheet.judges), len(sheet.marks)
+    for indexes, size in zip(sheet.rows, sizes, strict=True):
+        if not indexes or len(indexes) != len(sheet.rows[0]) or not 0 <= min(indexes) <= max(indexes) < size:
+            raise BadInput("the marks name an item, a place, a judge or a mark that is not listed")
+    names = [judge.name for judge in sheet.judges]
+    if len(set(names)) < len(names) or sheet.published not in (None, *names):
+        raise BadInput("the marks name a judge twice, or a published score that is not among the judges")
+    return sheet

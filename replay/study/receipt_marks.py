@@ -1,0 +1,162 @@
+"""Read a receipt's verdicts as marks. They are taken as each judge gave them, before errors and tripwires."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from operator import attrgetter
+from typing import NamedTuple
+
+from evalreceipts.receipts.chunks import decode_rows
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.plan import JudgeEntry, Measure, Plan
+from evalreceipts.receipts.rows import Subject, VerdictRow
+from evalreceipts.receipts.scoring import PASS_FAIL, is_score
+from evalreceipts.receipts.work import INLINE, Work
+from evalreceipts.replay.study.marks import Mark, Marker, MarkKind, Place, Sheet
+from evalreceipts.verify.chunk import Chunk
+from evalreceipts.verify.verified import Verified
+
+_SHAPE = attrgetter("judge", "round", "criterion", "subjects", "outcome", "value", "preferred", "cause")
+_WITHHELD: dict[str | None, MarkKind] = {
+    "abstained": "abstained",
+    "disagreement": "abstained",
+    **dict.fromkeys(("malformed", "truncated", "refused", "failed"), "failed"),
+}
+_PASS_FAIL_WORDS = {"1": "pass", "0": "fail"}
+
+
+class _Entry(NamedTuple):
+    """A verdict without its item. `judge` is a place in the plan's judges."""
+
+    measure: str
+    place: Place
+    judge: int
+    mark: Mark
+
+
+def receipt_marks(
+    receipt: Verified, *, judges: Sequence[str] = (), published: str | None = None, work: Work = INLINE
+) -> list[Sheet]:
+    """A sheet for each criterion and scale that two judges share. `published` is by default the earliest judge."""
+    plan = receipt.manifest.plan
+    names = _judge_names(plan)
+    for name in (*judges, *filter(None, [published])):
+        if name not in names:
+            raise BadInput(f"{receipt.path} has no judge named {name!r}; it has {', '.join(names) or 'none':.500}")
+    # A blend agrees with its parts by construction.
+    chosen = {at for at, judge in enumerate(plan.judges) if (names[at] in judges if judges else judge.kind != "blend")}
+    builders: defaultdict[str, _Builder] = defaultdict(_Builder)
+    chunks = work.map(partial(_entries, plan, chosen), receipt.chunks, "Reading marks", len(receipt.chunks))
+    for entries, cases in chunks:
+        coded = [builders[entry.measure].code(entry) for entry in entries]
+        for item, at in cases:
+            builder, place, judge, mark = coded[at]
+            builder.add(item, place, judge, mark)
+    sheets = [
+        builder.sheet(measure, plan, names, published)
+        for measure, builder in sorted(builders.items(), key=lambda pair: (len(pair[0]), pair[0]))
+        if len(builder.judges) > 1
+    ]
+    if not sheets:
+        raise BadInput(
+            f"{receipt.path} has no two judges that mark the same thing on the same scale "
+            f"(its judges: {', '.join(names) or 'none':.500}); add one with `receipts rescore`"
+        )
+    return sheets
+
+
+def _judge_names(plan: Plan) -> list[str]:
+    uses = Counter(judge.name for judge in plan.judges)
+    return [judge.name + (f" (round {judge.round})" if uses[judge.name] > 1 else "") for judge in plan.judges]
+
+
+class _Builder:
+    def __init__(self) -> None:
+        self.judges: dict[int, int] = {}
+        self._items: list[str] = []
+        self._places: dict[Place, int] = {}
+        self._marks: dict[Mark, int] = {}
+        self._rows: tuple[list[int], list[int], list[int], list[int]] = ([], [], [], [])
+
+    def code(self, entry: _Entry) -> tuple["_Builder", int, int, int]:
+        place = self._places.setdefault(entry.place, len(self._places))
+        judge = self.judges.setdefault(entry.judge, len(self.judges))
+        return self, place, judge, self._marks.setdefault(entry.mark, len(self._marks))
+
+    def add(self, item: str, place: int, judge: int, mark: int) -> None:
+        if not self._items or self._items[-1] != item:
+            self._items.append(item)
+        items, places, judges, marks = self._rows
+        items.append(len(self._items) - 1)
+        places.append(place)
+        judges.append(judge)
+        marks.append(mark)
+
+    def sheet(self, measure: str, plan: Plan, names: list[str], published: str | None) -> Sheet:
+        order = sorted(self.judges, key=lambda at: (plan.judges[at].round, at))
+        renumbered = [order.index(at) for at in self.judges]
+        items, places, judges, marks = self._rows
+        markers = [Marker(names[at], plan.judges[at].model) for at in order]
+        reference = next((marker.name for marker in markers if published in (None, marker.name)), None)
+        rows = items, places, [renumbered[judge] for judge in judges], marks
+        return Sheet(measure, self._items, list(self._places), markers, list(self._marks), rows, reference)
+
+
+def _entries(plan: Plan, chosen: set[int], chunk: Chunk) -> tuple[list[_Entry], list[tuple[str, int]]]:
+    """The chunk's distinct entries, and each mark as its item and its entry's place among them."""
+    sittings = {(judge.digest, judge.round): at for at, judge in enumerate(plan.judges)}
+    known: dict[object, list[_Entry]] = {}
+    said: dict[tuple[str, str, Place, int], _Entry] = {}
+    for row in decode_rows("verdicts", chunk.row_bytes("verdicts")):
+        if row.variant or row.trial != 1:
+            continue
+        if (entries := known.get(shape := _SHAPE(row))) is None:
+            judge = sittings[row.judge, row.round]
+            entries = known[shape] = list(_interpret(plan, judge, row)) if judge in chosen else []
+        for entry in entries:
+            case = row.item, entry.measure, entry.place, entry.judge
+            if (held := said.setdefault(case, entry)) is not entry and held != entry:
+                # A comparison may be put in both orders, and a criterion may be both marked and withheld.
+                said[case] = entry._replace(mark=Mark("inconsistent", "abstained"))
+    numbers: dict[_Entry, int] = {}
+    cases = [(case[0], numbers.setdefault(entry, len(numbers))) for case, entry in said.items()]
+    return list(numbers), cases
+
+
+def _interpret(plan: Plan, at: int, row: VerdictRow) -> Iterator[_Entry]:
+    withheld = Mark(row.cause, _WITHHELD.get(row.cause, "unmarked")) if row.cause else None
+    if row.outcome in ("preferred", "tie") or (withheld and len(row.subjects) > 1):
+        shown = sorted(row.subjects)
+        place = Place(" vs ".join(map(_subject_text, shown)), models=tuple(m for s in shown for m in _models(plan, s)))
+        said = Mark("tie", "tie") if row.preferred is None else Mark(_subject_text(row.subjects[row.preferred]))
+        yield _Entry(f"{row.criterion} (comparisons)".strip(), place, at, withheld or said)
+    elif is_score(row):
+        [subject] = row.subjects
+        place = Place(subject.arm, subject.repeat, _models(plan, subject))
+        for measure in _measures(plan.judges[at], row):
+            value = row.value or (measure.scale or PASS_FAIL)[row.outcome == "pass"]
+            text = _PASS_FAIL_WORDS.get(value, value) if measure.scale == PASS_FAIL else value
+            yield _Entry(_measure_text(measure), place, at, withheld or Mark(text, value=value))
+
+
+def _measures(judge: JudgeEntry, row: VerdictRow) -> list[Measure]:
+    """A judge that marks only criteria withholds them all with one verdict."""
+    seated = [measure for measure in judge.measures if measure.seat == row.subjects[0].seat]
+    return [measure for measure in seated if measure.criterion == row.criterion] or seated
+
+
+def _measure_text(measure: Measure) -> str:
+    scale = "" if measure.scale == PASS_FAIL else f" ({' to '.join(measure.scale or ()) or 'no scale'})"
+    return f"{measure.criterion}{'@' * bool(measure.seat)}{measure.seat}{scale}".strip()
+
+
+def _subject_text(subject: Subject) -> str:
+    parts = subject.arm, subject.seat and f"@{subject.seat}", f"#{subject.repeat}" * (subject.repeat != 1)
+    return "".join(parts) + (f" of {subject.receipt:.19}" if subject.receipt else "")
+
+
+def _models(plan: Plan, subject: Subject) -> tuple[str, ...]:
+    if subject.receipt:
+        return ()
+    arm = plan.arms[plan.cells[subject.arm, subject.repeat] // len(plan.repeats)]
+    return (arm.seats[subject.seat],) if subject.seat else tuple(filter(None, (arm.model, *arm.seats.values())))
