@@ -102,7 +102,8 @@ def _judges_diff(a: Verified, b: Verified) -> ComponentDiff:
             note = "a definition is redacted"
             changes.append(Change(name, "changed", _judge_text(old), _judge_text(new)))
         else:
-            changes += changes_between(*(decode_blob(blob, f"the judge {name!r}") for blob in (first, second)), name)
+            before, after = (decode_blob(blob, f"the judge {name!r}") for blob in (first, second))
+            changes += changes_between(before, after, name)
     told = {judge.digest for judges in edited.values() for judge in judges}
     changes += [Change(j.name, "removed", _judge_text(j)) for d, j in ours.items() if d not in theirs and d not in told]
     changes += [
@@ -142,7 +143,7 @@ def _items_diff(a: Verified, b: Verified, items: ItemCounts, work: Work) -> Comp
             continue
         first, second = (receipt.record(item) for receipt in (a, b))
         if first.item and second.item:
-            changes += changes_between(*map(msgspec.structs.asdict, (first.item, second.item)), item)
+            changes += changes_between(msgspec.structs.asdict(first.item), msgspec.structs.asdict(second.item), item)
         else:
             changes += changes_between(first.row.tags, second.row.tags, f"{item}.tags") or [Change(item, "changed")]
     return ComponentDiff("items", "changed", note, changes)

@@ -107,4 +107,4 @@ def _gists(plan: Plan, chunk: Chunk, *, with_outputs: bool) -> list[tuple[str, I
 
 def _output_digests(chunk: Chunk, rows: Sequence[AttemptRow]) -> list[bytes | None]:
     bodies = chunk.attempt_bodies(rows)
-    return [body and blake3(encode_value(body.output, sort_keys=True)).digest() for body in bodies]
+    return [blake3(encode_value(body.output, sort_keys=True)).digest() if body else None for body in bodies]

@@ -69,7 +69,8 @@ class Matchup:
 
 def play(receipts: Sequence[Verified], matchups: Sequence[Matchup], *, intersection: bool, work: Work) -> Overlap:
     widths = [len(receipt.manifest.plan.arms) for receipt in receipts]
-    shared, odd, examples = 0, Counter[str](), {}
+    shared, odd = 0, Counter[str]()
+    examples: dict[str, str] = {}
     batch: list[list[tuple[Marks, ...]]] = []
     for item, found in side_by_side(receipts, item_marks, work):
         held = [marks for marks in found if marks]

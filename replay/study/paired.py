@@ -14,7 +14,7 @@ Exact = int | Decimal
 Scores = Number | None | list[Number | None] | tuple[Number | None, ...]
 
 # Stored numbers can be longer than a float, and a display must not overflow.
-_LARGEST = 10**300
+_LARGEST = Fraction(10**300)
 
 
 class Difference(msgspec.Struct, frozen=True):
