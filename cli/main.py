@@ -35,6 +35,8 @@ SECTIONS = {
         "appeal": ("appeal:appeal", "Challenge a result, or rule on a challenge."),
     },
     "Publish": {
+        "site": ("publishing:site", "Verify a folder or ledger, and write a static site."),
+        "gate": ("publishing:gate", "Say whether a folder is fit to release, as an exit code."),
         "redact": ("copies:redact", "Write a copy without the text. Its ID stays the same."),
         "export": ("export:export", "Write the attempts in a format that other tools read."),
     },

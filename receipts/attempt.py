@@ -36,16 +36,27 @@ _CURRENT: ContextVar["Attempt | None"] = ContextVar("attempt", default=None)
 
 def current_attempt() -> "Attempt | None":
     """The attempt whose `with` block this thread or task is in."""
-    return _CURRENT.get()
+    attempt = _CURRENT.get()
+    # An asyncio task can outlive the block that it was started in.
+    return attempt if attempt is not None and attempt._entered is not None else None
 
 
 class Attempt:
     """Use it as a `with` block: it is saved on leaving. Set `output`, and put anything else in `metadata`."""
 
-    def __init__(self, item: Item, arm: str, repeat: int, save: Callable[["Attempt"], None], keep_going: bool) -> None:
+    def __init__(
+        self,
+        item: Item,
+        arm: str,
+        repeat: int,
+        save: Callable[["Attempt"], None],
+        keep_going: bool,
+        currency: str = "USD",
+    ) -> None:
         self.item = item
         self.arm = arm
         self.repeat = repeat
+        self.currency = currency
         self.output: Any = None
         self.metadata: dict[Any, Any] = {}
         self.failure: Failure | None = None

@@ -77,6 +77,11 @@ class Draft:
         if not self._finished:
             self.journal.close(discard=self.journal.is_empty("attempts", "verdicts", "calls"))
 
+    def start_over(self) -> None:
+        """Drop the records of an earlier try, and keep its paid calls."""
+        for table in ("items", "attempts", "verdicts", "judges", "marks"):
+            self.journal.execute(f"DELETE FROM {table}")
+
     def stored_id(self, item_id: str) -> str:
         """The ID under which an added item is published."""
         return self._sealed_ids.get(item_id, item_id)
@@ -165,7 +170,9 @@ class Draft:
             links.append(("commitment", self._sealed_set.commitment))
         manifest = with_parents(manifest, links)
         sealed = manifest.sealed or self._sealed_set is not None
-        blobs: dict[str, bytes] = dict(self.journal.execute("SELECT digest, blob FROM judges"))
+        # An attachment that the manifest already names is still sealed, and is written as redacted.
+        blobs: dict[str, bytes | None] = dict.fromkeys(manifest.attachments.values())
+        blobs.update(self.journal.execute("SELECT digest, blob FROM judges"))
 
         def store(name: str, value: Any) -> str:
             blob = self._salter.blob(scrub(value), name, salted=sealed)
@@ -177,7 +184,8 @@ class Draft:
             sealed=sealed,
             plan=msgspec.structs.replace(manifest.plan, judges=self._judge_entries()),
             components={name: store(name, value) for name, value in (components or {}).items() if value is not None},
-            attachments={name: store(name, value) for name, value in (attachments or {}).items()},
+            attachments=manifest.attachments
+            | {name: store(name, value) for name, value in (attachments or {}).items()},
         )
         manifest.plan.validate()
         chunks = staged_chunks(self.journal, manifest.plan, work)

@@ -139,14 +139,14 @@ class Recorder:
         for item in self._items.values():
             for arm, repeat in self._manifest.plan.cells:
                 if not self.done(item.id, arm, repeat):
-                    yield Attempt(item, arm, repeat, self._save, self._keep_going)
+                    yield Attempt(item, arm, repeat, self._save, self._keep_going, self._manifest.currency)
 
     def attempt(self, item: Item | str | int, arm: str | None = None, repeat: int = 1) -> Attempt:
         """One attempt, for a harness with a loop of its own. `arm` can be left out where there is only one."""
         found, arm = self._cell(item, arm, repeat)
         if self.done(found, arm, repeat):
             raise Duplicate(f"item {found.id!r} is already recorded for {arm!r}, repeat {repeat}; ask `done()` first")
-        return Attempt(found, arm, repeat, self._save, self._keep_going)
+        return Attempt(found, arm, repeat, self._save, self._keep_going, self._manifest.currency)
 
     def done(self, item: Item | str | int, arm: str | None = None, repeat: int = 1) -> bool:
         found, arm = self._cell(item, arm, repeat)
