@@ -40,6 +40,7 @@ from evalreceipts.verify.trust import Trust
 @options.output_option()
 @spending_options
 @contract_option
+@options.scheduler_option
 @options.key_option
 @options.trust_option
 @options.json_option
@@ -50,6 +51,7 @@ def rescore(
     output: Path,
     spending: Spending,
     contract_path: Path | None,
+    scheduler: str | None,
     key_path: Path | None,
     trust: Trust,
 ) -> None:
@@ -60,7 +62,7 @@ def rescore(
     judges = [load_judge(spec) for spec in specs]
     path = options.receipt_path(output, f"{receipt.stem.removesuffix('.private')}-{label}")
     contract, key = open_contract(contract_path), None if spending.dry_run else options.load_key(key_path)
-    with working() as work:
+    with working(scheduler) as work:
         parent = options.read_receipt(receipt, trust, work)
         done = engine.rescore(
             parent,

@@ -78,7 +78,9 @@ def find_flips(manifest: Manifest, chunks: Sequence[Chunk], work: Work = INLINE)
         for arm in manifest.plan.arms
     }
     overruled = 0
-    results = work.map(partial(_compare, manifest.plan, manifest.round, pairs), chunks, "Comparing", len(chunks))
+    # A cluster is sent every member that a task names, and counting needs no body.
+    bare = (Chunk(chunk.entry, {s: (rows, rows) for s, (rows, _) in chunk.members.items()}) for chunk in chunks)
+    results = work.map(partial(_compare, manifest.plan, manifest.round, pairs), bare, "Comparing", len(chunks))
     for chunk, found in zip(chunks, results, strict=True):
         overruled += found.overruled
         shown = []

@@ -18,7 +18,7 @@ from evalreceipts.receipts.files import PathLike
 from evalreceipts.receipts.home import signing_key
 from evalreceipts.receipts.items import require_name
 from evalreceipts.receipts.keys import SigningKey
-from evalreceipts.receipts.manifest import STORED_COMPONENTS, Manifest, Parent, Relation, encode_manifest
+from evalreceipts.receipts.manifest import STORED_COMPONENTS, Manifest, Relation, encode_manifest
 from evalreceipts.receipts.rows import Cause
 from evalreceipts.receipts.salts import Salter
 from evalreceipts.receipts.verdicts import Marked
@@ -164,10 +164,9 @@ class _Round:
         )
 
     def _planned(self, label: str, extras: Extras) -> Manifest:
-        old, replaced = self._parent.manifest, {relation for relation, _ in self._links}
-        promises: list[Parent] = [
-            link for link in old.parents if link.relation in {"commitment", "contract"} - replaced
-        ]
+        old = self._parent.manifest
+        # The contract is not inherited: whoever rescores with another judge breaks no promise of their own.
+        promises = [link for link in old.parents if link.relation == "commitment"]
         manifest = msgspec.structs.replace(
             old,
             kind="rescore",

@@ -33,6 +33,8 @@ class Case(msgspec.Struct, frozen=True, gc=False):
     events: list[Event] = []
     arm: str = ""
     repeat: int = 1
+    # An imported attempt's record, in its harness's own terms.
+    source: Any = None
 
     @property
     def text(self) -> str:
@@ -42,8 +44,9 @@ class Case(msgspec.Struct, frozen=True, gc=False):
 
 def case_of(item: Item, body: AttemptBody, arm: str, repeat: int) -> Case:
     return Case(
-        item.id, item.input, item.target, body.output, item.metadata, item.tags, body.metadata, body.events, arm, repeat
-    )
+        item.id, item.input, item.target, body.output, item.metadata, item.tags, body.metadata, body.events,
+        arm, repeat, body.source,
+    )  # fmt: skip
 
 
 class Question(msgspec.Struct, frozen=True):

@@ -9,7 +9,7 @@ from typing import Any
 
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.tables import parse_json
-from evalreceipts.receipts.values import as_text
+from evalreceipts.receipts.values import encode_value
 from evalreceipts.receipts.verdicts import Verdict
 from evalreceipts.replay.judges.checker import NO_TARGET, Check, accepted_answers
 from evalreceipts.replay.judges.patterns import compile_pattern, searchable
@@ -34,13 +34,13 @@ class JsonSchema(Check, frozen=True):
 
     def __post_init__(self) -> None:
         if self.schema is not None:
-            _validator(as_text(self.schema))
+            _validator(_text(self.schema))
 
     def __call__(self, output: str, target: Any) -> Verdict:
         if self.schema is None and not accepted_answers(target):
             return NO_TARGET
         try:
-            validator = _validator(as_text(target if self.schema is None else self.schema))
+            validator = _validator(_text(target if self.schema is None else self.schema))
         except ValueError as error:
             return withheld("no_target", str(error))
         try:
@@ -57,6 +57,11 @@ class JsonSchema(Check, frozen=True):
         except Exception as error:
             # A `$ref` can point at nothing, or at a part that is not a schema, and then the library can raise anything.
             return withheld("failed", f"the schema cannot be applied: {type(error).__name__}")
+
+
+def _text(schema: Any) -> str:
+    """Sorted as it is stored, since the order of the keywords decides how many steps are taken."""
+    return schema if isinstance(schema, str) else encode_value(schema, sort_keys=True).decode()
 
 
 @lru_cache(maxsize=64)

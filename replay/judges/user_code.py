@@ -23,7 +23,7 @@ class UserCode(NamedTuple):
 
     @classmethod
     def read(cls, path: Path, name: str) -> "UserCode":
-        return cls(str(path.absolute()), read_text(path), name)
+        return cls(str(path.absolute()), read_text(path).rstrip() + "\n", name)
 
     def load(self) -> Any:
         """The file runs once in each process."""

@@ -1,3 +1,4 @@
+import json
 import multiprocessing
 import zipfile
 from concurrent.futures import ProcessPoolExecutor
@@ -116,6 +117,23 @@ def test_a_sealed_parent_gives_two_copies_and_the_public_one_has_no_text():
     assert not opened().has_content
     with zipfile.ZipFile("new.receipt") as archive:
         assert not any(b"PLUM" in archive.read(name) for name in archive.namelist())
+
+
+def test_a_commitment_is_carried_and_a_contract_binds_only_when_it_is_given():
+    Path("rules.toml").write_text('name = "final"\njudges = ["number"]')
+    receipts("contract", "freeze", "rules.toml", "--judge", "number", "-o", "contract.receipt")
+    rows = [{field: row[field] for field in ("id", "input", "target")} for row in ROWS]
+    Path("items.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    receipts("seal", "commit", "items.jsonl", "--procedure", "all", "-o", "set.receipt", "--vault", "set.vault")
+    bound = "--contract", "contract.receipt"
+    imported([row | {"output": "18"} for row in rows], "--commitment", "set.receipt", "--vault", "set.vault", *bound)
+
+    ran = rescored("run.private.receipt", "number", flags=bound)
+    assert {link["relation"] for link in ran.json["parents"]} == {"rescore", "commitment", "contract"}
+    receipts("verify", "new.receipt")
+    ran = rescored("new.private.receipt", "exact", output="other.receipt")
+    assert {link["relation"] for link in ran.json["parents"]} == {"rescore", "commitment"}
+    assert "would be in breach" in receipts("verify", "other.receipt").out
 
 
 def test_given_marks_on_a_sample():
