@@ -1,0 +1,66 @@
+"""Beside other tools, on the same content: python benchmarks/peers.py [SAMPLES]
+
+It installs model-signing in a scratch environment, and needs Inspect from the test extra.
+"""
+
+import asyncio
+import subprocess
+import sys
+from pathlib import Path
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from inspect_import import READ, real_run, write_log
+from measure import RECEIPTS, best, floor, report, run, workspace
+
+INSPECT = Path(sys.executable).with_name("inspect")
+
+
+def signed_with_model_signing(folder: Path, content: Path) -> tuple[Path, list[object]]:
+    """Returns the tool, and the command that verifies `content` with a P-256 key."""
+    subprocess.run([sys.executable, "-m", "venv", folder / "peer"], check=True)
+    run(folder / "peer/bin/pip", "install", "model-signing", "pyopenssl", "certifi")
+    tool, private, public = folder / "peer/bin/model_signing", folder / "p256", folder / "p256.pub"
+    key, pem = ec.generate_private_key(ec.SECP256R1()), serialization.Encoding.PEM
+    private.write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
+    public.write_bytes(key.public_key().public_bytes(pem, serialization.PublicFormat.SubjectPublicKeyInfo))
+    signature = "--signature", folder / "model.sig"
+    run(tool, "sign", "key", content, "--private_key", private, *signature)
+    return tool, [tool, "verify", "key", content, "--public_key", public, *signature]
+
+
+def main(count: int) -> None:
+    with workspace() as folder:
+        log = asyncio.run(write_log(real_run(folder), folder / "run.eval", count))
+        receipt, rescored, scored = folder / "run.receipt", folder / "re.receipt", folder / "scored.eval"
+        times, raw = folder / "times", folder / "raw" / "samples.jsonl"
+        run(RECEIPTS, "import", log, "-o", receipt)
+        # Every sample's whole record, so that model-signing hashes what the other two hold.
+        raw.parent.mkdir()
+        run("sh", "-c", 'unzip -p "$0" "*.bodies.zst" | zstd -d > "$1"', receipt, raw)
+        signing, check = signed_with_model_signing(folder, raw.parent)
+        least, ours, theirs = best([floor(receipt), [RECEIPTS, "verify", receipt], check], rounds=5)
+        [read] = best([[sys.executable, "-c", READ, log, count, times]], rounds=2)
+        reading = min(float(line.split()[0]) for line in times.read_text().splitlines())
+        rescore = [RECEIPTS, "rescore", receipt, "--judge", "includes", "--label", "again", "-o", rescored]
+        [judged] = best([rescore], between=lambda: rescored.unlink(missing_ok=True))
+        flags = "--scorer", "includes", "--action", "append", "--display", "none", "--output-file", scored
+        peer_judged = run(INSPECT, "score", log, *flags)
+        helps = best([[tool, "--help"] for tool in (RECEIPTS, INSPECT, signing)], rounds=5)
+        packed, logged, plain = (path.stat().st_size / 2**20 for path in (receipt, log, raw))
+    print(f"{count:,} samples: receipt {packed:.1f} MiB, .eval {logged:.1f} MiB, JSON Lines {plain:.1f} MiB")
+    print(f"floor: {least}\nreceipts verify: {ours}\nmodel_signing verify: {theirs}")
+    print(f"read_eval_log: {reading:.2f} s wall after its imports, {read.mib:.0f} MiB")
+    print(f"receipts rescore: {judged}\ninspect score: {peer_judged}")
+    report("verify / floor, CPU", ours.cpu / least.cpu)
+    report("model_signing verify / verify, wall", theirs.wall / ours.wall)
+    report("model_signing verify / verify, CPU", theirs.cpu / ours.cpu)
+    report("read_eval_log / verify, wall", reading / ours.wall)
+    report("inspect score / rescore, wall", peer_judged.wall / judged.wall, at_least=50)
+    report("receipt size / .eval size", packed / logged)
+    report("inspect --help / receipts --help, wall", helps[1].wall / helps[0].wall)
+    report("model_signing --help / receipts --help, wall", helps[2].wall / helps[0].wall)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 10_000)

@@ -1,0 +1,16 @@
+from .attempt import Attempt as Attempt
+from .errors import BadInput as BadInput
+from .errors import ReceiptError as ReceiptError
+from .errors import Stopped as Stopped
+from .errors import Tampered as Tampered
+from .errors import Unsupported as Unsupported
+from .items import Item as Item
+from .keys import PublicKey as PublicKey
+from .keys import SigningKey as SigningKey
+from .plan import Arm as Arm
+from .recorder import Recorder as Recorder
+from .rows import Tokens as Tokens
+from .verdicts import JudgeIdentity as JudgeIdentity
+from .verdicts import Verdict as Verdict
+from .work import Work as Work
+from .writer import Written as Written

@@ -1,0 +1,12 @@
+from .models import Generation as Generation
+from .models import Models as Models
+from .models import Reply as Reply
+from .models import Request as Request
+from .models import ToolCall as ToolCall
+from .running.context import CallFailed as CallFailed
+from .running.context import Context as Context
+from .running.context import ToolFailed as ToolFailed
+from .running.rerun import rerun as rerun
+from .running.run import run as run
+from .running.task import Task as Task
+from .running.task_file import load_task as load_task

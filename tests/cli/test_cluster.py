@@ -1,0 +1,78 @@
+"""A real Dask scheduler and worker processes, on loopback."""
+
+import pickle
+import socket
+
+import pytest
+from commandline import receipts
+from cryptography.hazmat.primitives.serialization import load_ssh_private_key
+from distributed import LocalCluster
+from publisher import Opened
+
+from evalreceipts.receipts import limits
+from evalreceipts.receipts.cluster import _Carrying, cluster_work
+from evalreceipts.receipts.errors import Stopped
+
+# The first worker to reach item 150 dies there.
+JUDGE = """
+import os, pathlib
+
+def even(case):
+    folder = pathlib.Path({folder!r})
+    (folder / f"seen-by-{{os.getpid()}}").touch()
+    if case.id == "150" and (folder / "armed").exists():
+        (folder / "armed").unlink()
+        os.kill(os.getpid(), 9)
+    return int(case.output) % 2 == 0
+"""
+
+
+def test_a_cluster_gives_the_local_results_without_the_key_and_outlives_a_worker(here, monkeypatch):
+    monkeypatch.setattr(limits, "CHUNK_TARGET", 10_000)
+    parcels = []
+    submit = _Carrying.submit
+
+    def watched(self, *task):
+        send = self._executor.submit
+        with monkeypatch.context() as patch:
+            patch.setattr(self._executor, "submit", lambda run, parcel: parcels.append(parcel) or send(run, parcel))
+            return submit(self, *task)
+
+    monkeypatch.setattr(_Carrying, "submit", watched)
+    (here / "t.csv").write_text("input,output\n" + "".join(f"q{n},{n * n // 3}\n" for n in range(300)))
+    (here / "judge.py").write_text(JUDGE.format(folder=str(here)))
+    receipts("key", "new", "k")
+    receipts("import", "t.csv", "--key", "k", "-o", "r.receipt")
+    rescore = "rescore", "r.receipt", "--judge", "judge.py:even", "--label", "parity", "--key", "k", "--json"
+    local = receipts(*rescore, "-o", "local.receipt").json
+    for mark in here.glob("seen-by-*"):
+        mark.unlink()
+    (here / "armed").touch()
+    opened = Opened(here / "r.receipt")
+    opened.set_lines("attempts/000001.bodies.zst", opened.lines("attempts/000001.bodies.zst")[::-1])
+    opened.save(here / "altered.receipt")
+
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        there = "--scheduler", cluster.scheduler_address, "--trust", "k.pub"
+        remote = receipts(*rescore, *there, "-o", "remote.receipt").json
+        receipts("verify", "remote.receipt", *there)
+        assert "is not the one that was signed" in receipts("verify", "altered.receipt", *there, expect=1).out
+
+    assert (remote["id"], remote["scores"]) == (local["id"], local["scores"])
+    assert remote["scores"][0]["scored"] == 300
+    assert not (here / "armed").exists() and len(list(here.glob("seen-by-*"))) >= 2
+    secret = load_ssh_private_key((here / "k").read_bytes(), None).private_bytes_raw()
+    assert parcels and not any(secret in parcel or b"/r.receipt" in parcel for parcel in parcels)
+
+
+def test_a_signing_key_cannot_be_put_in_a_task(key):
+    with pytest.raises(TypeError, match="never sent"):
+        pickle.dumps(key)
+
+
+def test_a_scheduler_that_does_not_answer_stops_the_work():
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{unheard.getsockname()[1]}"
+        with pytest.raises(Stopped, match="no Dask scheduler"), cluster_work(address, wait=0.3):
+            pass
