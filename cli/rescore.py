@@ -15,7 +15,9 @@ from evalreceipts.receipts.accounts import landed_cost
 from evalreceipts.receipts.digests import short
 from evalreceipts.receipts.manifest import Manifest
 from evalreceipts.replay import rescore as engine
+from evalreceipts.replay.judges.bench import Bench
 from evalreceipts.replay.judges.loading import load_judge
+from evalreceipts.replay.models import Estimate
 from evalreceipts.verify.checks import counted
 from evalreceipts.verify.trust import Trust
 
@@ -62,6 +64,14 @@ def rescore(
     judges = [load_judge(spec) for spec in specs]
     path = options.receipt_path(output, f"{receipt.stem.removesuffix('.private')}-{label}")
     contract, key = open_contract(contract_path), None if spending.dry_run else options.load_key(key_path)
+
+    def approve(estimate: Estimate) -> None:
+        spending.approve(estimate)
+        for judge in Bench(judges).unmetered:
+            options.confirm(
+                f"{judge.name} calls {judge.model} by its own means, at an unknown cost. Go on?", yes=spending.yes
+            )
+
     with working(scheduler) as work:
         parent = options.read_receipt(receipt, trust, work)
         done = engine.rescore(
@@ -72,7 +82,7 @@ def rescore(
             key=key,
             contract=contract,
             models=spending.models,
-            approve=spending.approve,
+            approve=approve,
             work=work,
         )
     _give_notices(done, receipt)

@@ -72,8 +72,13 @@ class _Found(NamedTuple):
 def find_flips(manifest: Manifest, chunks: Sequence[Chunk], work: Work = INLINE) -> tuple[list[Flips], int]:
     """Also counts the attempts that a new subjective judge passed and that an objective check still fails."""
     pairs = _pairs(manifest)
+    graded = {ScoreKey(s.round, s.judge, s.criterion, s.seat) for s in manifest.summary.spreads if s.graded != "0"}
+
+    def is_pass_fail(score: _Score) -> bool:
+        return score.scale == PASS_FAIL and score.key not in graded
+
     flips = {
-        (index, arm.name): Flips(arm.name, new.name, old.name, old.key.round, old.scale == new.scale == PASS_FAIL)
+        (index, arm.name): Flips(arm.name, new.name, old.name, old.key.round, all(map(is_pass_fail, (old, new))))
         for index, (old, new) in enumerate(pairs)
         for arm in manifest.plan.arms
     }

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from evalreceipts.receipts.bodies import ModelEvent
+from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.files import scratch_path
 from evalreceipts.receipts.journal import Journal, journal_path
 from evalreceipts.receipts.values import decode_value, encode_value
@@ -30,6 +31,10 @@ def estimate_calls(
 ) -> Estimate:
     """Calls that are kept beside `output` from an earlier try are left out. Nothing is written."""
     estimate, kept = models.estimate(), 0
+    for judge in bench.unmetered:
+        if models.ceiling is not None:
+            raise BadInput(f"{judge.name} calls {judge.model} by its own means, so no budget can be kept")
+        estimate.note += f"{judge.name} calls {judge.model} by its own means, and those calls are not estimated. "
     if not bench.asking:
         return estimate
     with ExitStack() as stack:
@@ -52,7 +57,7 @@ def estimate_calls(
             currency != _PRICED_IN
         ),
     }
-    estimate.note = " ".join(note for note, applies in notes.items() if applies)
+    estimate.note += " ".join(note for note, applies in notes.items() if applies)
     return estimate
 
 

@@ -11,6 +11,7 @@ from evalreceipts.replay.judges.blend import Blend
 from evalreceipts.replay.judges.protocol import Case, Cell, Judge, Question, Reply, case_of, withheld
 from evalreceipts.replay.models.caller import Caller
 from evalreceipts.replay.models.fixtures import Place
+from evalreceipts.replay.models.names import is_fixture
 
 # By judge digest, one for each of its questions.
 Replies = Mapping[str, Sequence[Reply]]
@@ -47,6 +48,9 @@ class Bench:
         self.identities: list[JudgeIdentity] = [judge.identity for judge in sitting.values()]
         # The judges that may put questions to a model.
         self.asking = [judge for judge in self.judges if type(judge).questions is not Judge.questions]
+        # Those that reach a model by their own means, as an Inspect scorer can, where no estimate or budget sees it.
+        own_means = (judge.identity for judge in self.judges if judge not in self.asking)
+        self.unmetered = [judge for judge in own_means if judge.kind == "model" and not is_fixture(judge.model or "")]
         self._by_digest = [(judge.identity.digest, judge) for judge in self.judges]
 
     def calls(self, case: Case) -> Iterator[tuple[str, Question, Place]]:

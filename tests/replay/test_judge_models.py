@@ -11,8 +11,10 @@ from model_server import KEY, ModelServer, Say
 from rescoring import ROWS, imported, new_verdicts, opened, rescored, score
 
 from evalreceipts.receipts.bodies import ModelEvent
+from evalreceipts.receipts.verdicts import JudgeIdentity
 from evalreceipts.replay.judges.builtin import rebuild_judge
 from evalreceipts.replay.judges.delimiting import delimited
+from evalreceipts.replay.judges.given import GivenVerdicts
 from evalreceipts.replay.judges.model_judge import model_judge
 from evalreceipts.replay.judges.protocol import Case
 from evalreceipts.replay.models import Models
@@ -109,6 +111,15 @@ def test_no_opinion_overrides_an_objective_failure_and_kin_is_flagged(here):
     overall = {total.outcome: total.count for total in manifest.summary.overall if total.round == 2}
     assert (overall, done.overruled, manifest.provenance) == ({"passed": "2", "failed": "2"}, 2, "fixture")
     assert [kin.family for kin in done.same_family] == ["llama"]
+
+
+def test_a_judge_that_calls_a_model_by_its_own_means_needs_consent_and_takes_no_budget(here, monkeypatch):
+    judge = GivenVerdicts(JudgeIdentity("graded", {}, "subjective", "model", "openai/m"), {})
+    monkeypatch.setattr("evalreceipts.cli.rescore.load_judge", lambda spec: judge)
+    assert "--yes" in rescored(imported(), "graded", expect=2).err
+    assert "no budget can be kept" in rescored("run.receipt", "graded", flags=["-y", "--budget", 1], expect=2).err
+    assert "not estimated" in rescored("run.receipt", "graded", flags=["--dry-run"]).json["note"]
+    rescored("run.receipt", "graded", flags=["--yes"])
 
 
 def test_judging_from_stored_replies_imports_no_sdk():
