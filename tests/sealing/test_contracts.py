@@ -1,0 +1,238 @@
+from pathlib import Path
+
+import pytest
+from commandline import receipts
+from sealed_sets import commit, opened, record_run
+
+from evalreceipts.receipts.home import signing_key
+from evalreceipts.receipts.items import Item
+from evalreceipts.receipts.manifest import Manifest, Task
+from evalreceipts.receipts.recorder import Recorder
+from evalreceipts.receipts.rows import Tokens
+from evalreceipts.receipts.verdicts import JudgeIdentity
+from evalreceipts.receipts.writer import write_receipt
+from evalreceipts.sealing.contracts import freeze_contract
+from evalreceipts.verify.acceptance import classify
+from evalreceipts.verify.contract import Acceptance, Rules
+
+pytestmark = pytest.mark.usefixtures("here")
+
+RIGHT = JudgeIdentity("right", "equal text")
+STYLE = JudgeIdentity("style", "a rubric", basis="subjective", kind="model", model="x/judge")
+ITEMS = [Item(str(n), f"question {n}", "4", tags={"risk": "high" if n == 0 else "low"}) for n in range(4)]
+
+
+def freeze(text, *flags, expect=0):
+    Path("rules.toml").write_text(f'name = "Final"\n{text}')
+    return receipts("contract", "freeze", "rules.toml", "-o", "rules.receipt", *flags, expect=expect)
+
+
+def amend(text, *flags, expect=0):
+    Path("new.toml").write_text(f'name = "Final"\n{text}')
+    return receipts("contract", "amend", "rules.receipt", "new.toml", "-o", "new.receipt", *flags, expect=expect)
+
+
+def record(also=lambda attempt: None, cost="0.1", marks=(True, True, True, False), contract="rules.receipt"):
+    """Four attempts of 10 tokens, each of which is offered `search` and uses it."""
+    bound = contract and opened(contract)
+    with Recorder("run.receipt", task="sums", items=ITEMS, arms=["m"], contract=bound) as run:
+        for attempt, mark in zip(run.pending(), marks, strict=True):
+            with attempt:
+                request = {"tools": [{"type": "function", "function": {"name": "search"}}]}
+                attempt.model_call(request, cost=cost, tokens=Tokens(fresh=10))
+                attempt.tool_call("search", {}, "found")
+                attempt.output = "4"
+                attempt.verdict(RIGHT, mark)
+                also(attempt)
+    return opened("run.receipt")
+
+
+def contract_check(path="run.receipt", *flags, expect=0):
+    [report] = receipts("verify", path, "--json", *flags, expect=expect).json["receipts"]
+    return next((check["status"], check["detail"]) for check in report["checks"] if check["name"] == "contract")
+
+
+def test_a_run_at_every_limit_keeps_the_contract():
+    freeze(f"""
+        task.names = ["sums"]
+        repeats = 1
+        tools = ["search"]
+        fairness = "Same resources"
+        judges = [{{ name = "right", digest = "{RIGHT.digest}" }}]
+        humans.tags.risk = ["high"]
+        [budget]
+        cost_per_attempt = 0.1
+        cost_per_arm = "0.40"
+        cost_per_run = 0.4
+        tokens_per_attempt = 10
+        tokens_per_arm = 40
+        help_minutes_per_arm = 0
+    """)
+    record()
+    status, detail = contract_check()
+    assert status == "passed" and detail.endswith("no program can check: fairness")
+
+
+@pytest.mark.parametrize(
+    ("rule", "also", "message"),
+    [
+        ('task.names = ["other"]', None, "the task is 'sums', not 'other'"),
+        ("task.sealed = true", None, "it names no commitment"),
+        ("repeats = 3", None, "it has 1, not 3"),
+        ("tools = []", None, "item '0' (arm 'm', repeat 1) was offered the tool 'search' (and 3 more"),
+        ('tools = ["search"]', lambda a: a.tool_call("shell", {}, "ok"), "used the tool 'shell'"),
+        ('tools = ["search"]', lambda a: a.tool_call("shell", {}, error="exit 1"), "used the tool 'shell'"),
+        ('judges = ["right"]', lambda a: a.verdict(STYLE, True), "'style' is not permitted"),
+        (f'judges = [{{ name = "right", digest = "{STYLE.digest}" }}]', None, "'right' differs from the judge"),
+        ("budget.cost_per_attempt = 0.09", None, "used 0.1, past 0.09"),
+        ("budget.cost_per_attempt = 0.09", lambda a: a.cost(None), "used 0.1, past 0.09"),
+        ("budget.cost_per_arm = 0.39", None, "arm 'm' used 0.4, past 0.39"),
+        ("budget.cost_per_run = 0.39", None, "the landed cost is 0.40"),
+        ("budget.tokens_per_attempt = 9", None, "used 10, past 9"),
+        ("budget.help_minutes_per_arm = 5", lambda a: a.human_help("staff", "hint", 2), "used 8, past 5"),
+        ('humans.tags.risk = ["high"]', lambda a: a.verdict(STYLE, True), "the model judge 'style' decided item '0'"),
+    ],
+)
+def test_a_breach_fails_verify_but_the_receipt_still_opens(rule, also, message):
+    freeze(rule)
+    record(also or (lambda attempt: None))
+    status, detail = contract_check(expect=1)
+    assert status == "failed" and message in detail
+    assert receipts("show", "run.receipt", "--json").json["attempts"] == 4
+    assert "BREACH" in receipts("contract", "show", "run.receipt", expect=1).out
+
+
+def test_a_tool_call_that_the_harness_refused_is_no_breach():
+    freeze('tools = ["search"]')
+    record(lambda attempt: (attempt.tool_call("shell", {}, error="not permitted"), attempt.tripwire("forbidden tool")))
+    assert contract_check()[0] == "passed"
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        (
+            "budget.cost_per_attempt = 1\nrepeats = 1",
+            "kept: repeats; not checked: cost_per_attempt (4 attempts with an",
+        ),
+        ("budget.cost_per_run = 1", "part of the cost is unknown"),
+        ('budget = { currency = "EUR", cost_per_arm = 1 }', "the budget is in EUR"),
+        ('tools = ["search"]', "4 attempts redacted"),
+        ('humans.tags.topic = ["law"]', "no item has a tag"),
+        ('task.family = "sums"', "no program can check: task family"),
+    ],
+)
+def test_nothing_passes_for_lack_of_evidence(rule, message):
+    freeze(rule)
+    record(cost=None)
+    receipts("redact", "run.receipt", "-o", "public.receipt")
+    status, detail = contract_check("public.receipt")
+    assert status == "not_checked" and message in detail
+    assert contract_check("public.receipt", "--require", "contract", expect=1)[0] == "failed"
+
+
+def test_no_contract_and_a_strangers_unreadable_one_are_not_checked():
+    record(contract=None)
+    assert contract_check() == ("not_checked", "it is bound to none")
+    Path("run.receipt").unlink()
+    terms = {"name": "x", "budget": {"cost_per_run": []}}
+    manifest = Manifest(kind="contract", provenance="real", capture="live", task=Task("x"), terms=terms)
+    write_receipt(Path("rules.receipt"), manifest, signing_key())
+    record()
+    assert "cannot be read" in contract_check()[1]
+    assert "cost_per_run" in receipts("contract", "show", "rules.receipt", expect=2).err
+
+
+def test_a_rescore_answers_to_a_contract_only_if_it_binds_one():
+    freeze('judges = ["right"]', "--judge", "number")
+    record()
+
+    def rescore(judge, name, *flags):
+        receipts("rescore", "run.receipt", "--judge", judge, "--label", "again", "-o", name, *flags)
+        return name
+
+    assert contract_check(rescore("number", "a.receipt", "--contract", "rules.receipt"))[0] == "passed"
+    assert contract_check(rescore("includes", "b.receipt", "--contract", "rules.receipt"), expect=1)[0] == "failed"
+    status, detail = contract_check(rescore("includes", "c.receipt"))
+    assert status == "not_checked" and "it would be in breach of that: judges" in detail
+
+
+def test_a_run_cannot_swap_the_contract_that_its_set_was_committed_under():
+    freeze("repeats = 3")
+    commit("--contract", "rules.receipt")
+    freeze_contract({"name": "Final", "repeats": 1}, "other.receipt")
+    record_run(contract=opened("other.receipt"), path="swapped.receipt")
+    assert "does not amend" in contract_check("swapped.receipt", expect=1)[1]
+    assert "does not amend" in receipts("seal", "audit", "set.receipt", "swapped.receipt", expect=1).out
+    amend("repeats = 1", "--reason", "Too dear")
+    record_run(contract=opened("new.receipt"))
+    assert contract_check()[0] == "passed" and "an amendment: Too dear" in contract_check()[1]
+
+
+def test_each_unanswered_disclosure_reads_unknown():
+    freeze("""
+        licence = "CC-BY-4.0"
+        disclosure = { cash_funding = false, early_access = "Two weeks", ownership = " " }
+        definitions.cooperation = { share = 0.5, from = 2026-01-02 }
+    """)
+    shown = receipts("contract", "show", "rules.receipt", "--json").json
+    answered = {name: answer for name, answer in shown["disclosure"].items() if answer != "UNKNOWN"}
+    assert (len(shown["disclosure"]), answered) == (10, {"cash_funding": "no", "early_access": "Two weeks"})
+    assert (shown["licence"], shown["redistribution"], shown["fairness"]) == ("CC-BY-4.0", "UNKNOWN", "UNKNOWN")
+    assert shown["rules"]["definitions"] == {"cooperation": {"share": 0.5, "from": "2026-01-02"}}
+    assert receipts("contract", "show", "rules.receipt").out.count("UNKNOWN") == 10
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('license = "MIT"', "did you mean `licence`"),
+        ('disclosure.cash = "none"', "unknown key `cash` in `disclosure`"),
+        ('fairness = "fair"', "`fairness` must be one of"),
+        ('budget.cost_per_run = "$5"', "`cost_per_run` must be a finite number"),
+        ("budget.cost_per_run = -1", "cannot be negative"),
+        ("repeats = 0", "repeats"),
+        ("acceptance.weighted_threshold = 0.5", "`weights` needs"),
+        ('judges = ["right"]\nacceptance.thresholds.rihgt = 1', "'rihgt', which none of the contract's judges"),
+        ("definitions.x = nan", "nan has no form"),
+    ],
+)
+def test_a_bad_rule_is_refused_by_name(text, message):
+    assert message in freeze(text, expect=2).err
+    assert not Path("rules.receipt").exists()
+
+
+def test_an_amendment_needs_a_reason_and_a_change_and_results_show_under_both():
+    freeze("acceptance.thresholds.right = 0.8")
+    record()
+    amend("acceptance.thresholds.right = 0.75", expect=2)
+    assert "needs a reason" in amend("acceptance.thresholds.right = 0.75", "--reason", " ", expect=2).err
+    assert "nothing to amend" in amend('acceptance.thresholds.right = "0.80"', "--reason", "x", expect=2).err
+    receipts("key", "new", "other")
+    changed = amend("acceptance.thresholds.right = 0.75", "--reason", "Too hard", "--key", "other", "--json").json
+    assert changed["changes"] == [{"rule": "acceptance.thresholds.right", "old": "0.8", "new": "0.75"}]
+    [result] = receipts("contract", "show", "new.receipt", "run.receipt", "--json").json["results"]
+    found = [(under["bound"], under["standings"][0]["result"]) for under in result["under"]]
+    assert found == [(True, "rejected"), (False, "accepted")]
+    text = receipts("contract", "show", "new.receipt", "run.receipt").out
+    assert "Too hard" in text and "No key that signed the old rules" in text
+    assert ["m", "rejected", "accepted"] in [line.split() for line in text.splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("acceptance", "result"),
+    [
+        ({"thresholds": {"right": 0.5}}, "accepted"),
+        ({"thresholds": {"right": 0.6}}, "undecided"),
+        ({"thresholds": {"right": 0.76}}, "rejected"),
+        ({"thresholds": {"right": 0.5, "absent": 0}}, "undecided"),
+        ({"weights": {"right": 1, "style": 3}, "weighted_threshold": 0.875}, "accepted"),
+        ({"weights": {"right": 3, "style": 1}, "weighted_threshold": 0.875}, "rejected"),
+        ({"thresholds": {"right": 0.9}, "weights": {"style": 1}, "weighted_threshold": 0.5}, "rejected"),
+        ({}, "undecided"),
+    ],
+)
+def test_a_withheld_verdict_counts_neither_for_nor_against(acceptance, result):
+    run = record(lambda attempt: attempt.verdict(STYLE, True), marks=(True, True, None, False), contract=None)
+    [standing] = classify(run.manifest, Rules(name="x", acceptance=Acceptance(**acceptance)))
+    assert standing.result == result
