@@ -9,25 +9,38 @@ from evalreceipts.cli.terminal import notice, say, styled
 from evalreceipts.cli.workers import working
 from evalreceipts.verify import export as exporting
 from evalreceipts.verify.checks import counted
+from evalreceipts.verify.eee import export_eee
 from evalreceipts.verify.trust import Trust
 
 
-@click.command(epilog=options.examples("receipts export run.receipt -o attempts.csv"))
+@click.command(
+    epilog=options.examples(
+        "receipts export run.receipt -o attempts.csv", "receipts export run.receipt --to eee -o eee/"
+    )
+)
 @click.argument("receipt", type=options.PATH)
-@options.output_option("FILE.jsonl or FILE.csv.")
+@options.output_option("FILE.jsonl or FILE.csv; with --to, a folder.")
+@click.option("--to", type=click.Choice(["eee"]), help="Write another project's format: Every Eval Ever.")
 @options.trust_option
 @options.json_option
-def export(receipt: Path, output: Path, trust: Trust) -> None:
+def export(receipt: Path, output: Path, to: str | None, trust: Trust) -> None:
     """Check a receipt and write one line for each attempt. The export is not signed."""
     with working() as work:
         opened = options.read_receipt(receipt, trust, work)
-        attempts = exporting.export(opened, output, work=work)
+        if to:
+            written = export_eee(opened, output, work=work)
+        else:
+            exporting.export(opened, output, work=work)
+            written = [output]
+    attempts = opened.manifest.plan.attempts
     items, outputs = opened.redacted["items"], opened.redacted["attempts"]
     if items or outputs:
-        notice(styled("Notice: ", "warn"), f"{items:,} items and {outputs:,} outputs are redacted, and left blank")
+        effect = "so only the scores' means are written" if to else "and left blank"
+        notice(styled("Notice: ", "warn"), f"{items:,} items and {outputs:,} outputs are redacted, {effect}")
     if opened.is_private:
         notice(styled("Notice: ", "warn"), f"{output} holds sealed text: do not publish it")
+    what = counted(len(written), "file") if to else counted(attempts, "attempt")
     options.reply(
-        {"id": opened.id, "written": [output], "attempts": attempts, "redacted": opened.redacted},
-        lambda: say(f"Wrote {counted(attempts, 'attempt')} to ", styled(output, "strong")),
+        {"id": opened.id, "written": written, "attempts": attempts, "redacted": opened.redacted},
+        lambda: say(f"Wrote {what} to ", styled(output, "strong")),
     )

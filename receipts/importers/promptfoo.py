@@ -125,7 +125,7 @@ class _Results:
 
     def _column(self, key: tuple[Any, ...]) -> Json:
         if 0 <= key[0] < len(self._columns):
-            return self._columns[key[0]]
+            return mapping(self._columns[key[0]])
         return next((each for each in self._columns if (name(each.get("provider")), _label(each)) == key[1:]), {})
 
     def cells(self) -> Iterator[tuple[str, int, Json]]:

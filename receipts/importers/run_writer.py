@@ -46,7 +46,7 @@ def grouped(runs: Sequence[Run], work: Work) -> list[list[Run]]:
 
 def write_runs(runs: Sequence[Run], path: Path, options: ImportOptions, key: SigningKey, work: Work) -> Written:
     with Draft(path, key, sealed_set=options.sealed_set) as draft:
-        sink = _Filler(draft, options, work)
+        sink = _Filler(draft, options, key, work)
         findings = [run.read(sink) for run in runs]
         manifest = _manifest(runs, findings, sink.repeats, options)
         sink.require_sound(len(manifest.plan.cells))
@@ -95,8 +95,9 @@ def _shared_or_by_arm(arms: list[str], values: list[Any]) -> Any:
 
 
 class _Filler(Sink):
-    def __init__(self, draft: Draft, options: ImportOptions, work: Work) -> None:
-        self._draft, self._options, self._work = draft, options, work
+    def __init__(self, draft: Draft, options: ImportOptions, key: SigningKey, work: Work) -> None:
+        self._draft, self._options, self._key, self._work = draft, options, key, work
+        self._salted: dict[str, JudgeIdentity] = {}
         self._unseen_tags = set(options.tags)
         self._twins: Counter[tuple[str, str, int]] = Counter()
         self._items = self._attempts = 0
@@ -126,7 +127,7 @@ class _Filler(Sink):
     def verdicts(self, item_id: str, arm: str, repeat: int, marks: Marks) -> None:
         subjects = (Subject(arm=_arm_name(arm, self._options), repeat=repeat),)
         for judge, verdict in marks:
-            self._draft.add_verdict(item_id, subjects, judge, verdict)
+            self._draft.add_verdict(item_id, subjects, self._published(judge), verdict)
 
     def planned_item(self, item_id: str) -> None:
         # A commitment names its own items, and refuses a run that lacks any.
@@ -135,7 +136,17 @@ class _Filler(Sink):
                 self._items += self._draft.add_item(Item(item_id, None))
 
     def planned_judge(self, judge: JudgeIdentity) -> None:
-        self._draft.add_judge(judge)
+        self._draft.add_judge(self._published(judge))
+
+    def _published(self, judge: JudgeIdentity) -> JudgeIdentity:
+        """A judge's digest is public, and assertions hold the answers, which a salt keeps from being guessed."""
+        if self._options.sealed_set is None or "assertions" not in judge.definition:
+            return judge
+        if judge.name not in self._salted:
+            commitment = self._options.sealed_set.commitment.id.encode()
+            salt = blake3(commitment, key=self._key.derive_secret("sealed judges")).hexdigest(16)
+            self._salted[judge.name] = msgspec.structs.replace(judge, definition=judge.definition | {"salt": salt})
+        return self._salted[judge.name]
 
     def progress(self, share: float) -> None:
         self._work.report("Reading", share)

@@ -98,7 +98,7 @@ class Scorers:
             score = score if type(score) is dict else {"value": score}
             first, *rest = verdicts_of(score, binary=scorer in self._binary)
             verdicts = [msgspec.structs.replace(first, events=events), *rest, *self._before_edits(scorer, score)]
-            marks += [(judge, _on_scale(verdict) if judge.scale else verdict) for verdict in verdicts]
+            marks += [(judge, on_scale(verdict, judge)) for verdict in verdicts]
         return marks
 
     def _scorer_named(self, span: str, scores: Json) -> str:
@@ -134,7 +134,8 @@ def scorer_of(result: Json) -> str:
     return name(result.get("scorer") or result.get("name"))
 
 
-def _on_scale(verdict: Verdict) -> Verdict:
-    if verdict.value is None or 0 <= float(verdict.value) <= 1:
+def on_scale(verdict: Verdict, judge: JudgeIdentity) -> Verdict:
+    scale = judge.scale
+    if scale is None or verdict.value is None or float(scale[0]) <= float(verdict.value) <= float(scale[1]):
         return verdict
     return msgspec.structs.replace(verdict, outcome="withheld", value=None, cause="malformed")

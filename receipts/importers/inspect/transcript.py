@@ -1,7 +1,7 @@
 """A sample's events as ours, sorted into the contestant's and each scorer's."""
 
 from collections import defaultdict
-from typing import Any
+from typing import Any, cast
 
 from evalreceipts.receipts import limits
 from evalreceipts.receipts.bodies import Event, FallbackEvent, HelpEvent, ModelEvent, NoteEvent, RetryEvent, ToolEvent
@@ -131,7 +131,7 @@ class Transcript:
     def _model_call(self, event: Json, owner: str | None) -> list[Event]:
         call, output = mapping(event.get("call")), mapping(self.resolve(event.get("output")))
         if call.get("request"):
-            call["request"] = scrub_event(ModelEvent(request=call["request"])).request
+            call["request"] = cast(ModelEvent, scrub_event(ModelEvent(request=call["request"]))).request
         if event.get("error") and call.get("response"):
             call["response"] = scrub(call["response"])
         request = self._messages(event) | mapping(event.get("config"))
