@@ -116,8 +116,11 @@ def _show_verdicts(found: Diff) -> None:
     headers = "score in A", "score in B", "same", "up", "down", "only in A", "only in B", "in neither"
     if rows:
         table(headers, rows, right=headers[2:])
-    else:
-        say("  no score of A has a counterpart on the same scale in B")
+    for side, names in found.unpaired_scores.items():
+        if names:
+            say(f"  in {side.upper()}, with no counterpart on the same criterion and scale: {', '.join(names)}")
+    if not rows and not any(found.unpaired_scores.values()):
+        say("  neither has a score")
     for score in found.scores:
         if score.changed:
             say(f"  {score.a} -> {score.b}: {score.changed:,} changed, {score.on_same_output:,} on the same output")

@@ -78,7 +78,7 @@ def blind(
 
     def show() -> None:
         options.say_written(done.written.id, done.written.paths)
-        say("Blinded ", counted(done.answers, "answer"), f" to {drawn}" if drawn else "")
+        say("Blinded ", counted(done.answers, "answer"), f" ({drawn})" if drawn else "")
         say(
             "Give the marker ",
             styled(done.bundle[1], "strong"),

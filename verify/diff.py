@@ -32,6 +32,8 @@ class Diff(msgspec.Struct, frozen=True, kw_only=True):
     items: ItemCounts
     outputs: OutputCounts
     scores: list[ScoreCounts]
+    # For "a" and "b", the scores that have no counterpart on the same criterion and scale.
+    unpaired_scores: dict[str, list[str]]
     other_verdicts: OtherVerdicts
     attribution: Attribution
 
@@ -53,6 +55,7 @@ def diff(a: Verified, b: Verified, *, limit: int = 5, work: Work = INLINE) -> Di
         items=records.items,
         outputs=records.outputs,
         scores=records.scores,
+        unpaired_scores=records.unpaired_scores,
         other_verdicts=records.other_verdicts,
         attribution=_attribution(a, b, components, records),
     )

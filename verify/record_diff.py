@@ -1,13 +1,12 @@
 """Which items, outputs and verdicts of two receipts differ, counted in one pass."""
 
 from operator import attrgetter
-from typing import NamedTuple
 
 import msgspec
 
-from evalreceipts.receipts.plan import JudgeEntry, Measure, Plan
 from evalreceipts.receipts.scoring import Value
 from evalreceipts.receipts.work import Work
+from evalreceipts.verify.counterparts import paired_arms, paired_scores
 from evalreceipts.verify.export import score_names
 from evalreceipts.verify.pairing import AttemptGist, ItemGist, paired_items, same_output
 from evalreceipts.verify.verified import Verified
@@ -85,8 +84,16 @@ class RecordDiff:
         ours, theirs = a.manifest.plan, b.manifest.plan
         self.arms = paired_arms(ours, theirs)
         self.items, self.outputs, self.other_verdicts = ItemCounts(), OutputCounts(), OtherVerdicts()
-        self._limit, self._scores = limit, _paired_scores(ours, theirs)
+        self._limit = limit
+        self._scores = [
+            (old.column, new.column, ScoreCounts(old.name, new.name, old.judge.digest == new.judge.digest))
+            for old, new in paired_scores(ours, theirs)
+        ]
         self.scores = [counts for *_, counts in self._scores]
+        self.unpaired_scores = {
+            "a": sorted(set(score_names(ours).values()).difference(counts.a for counts in self.scores)),
+            "b": sorted(set(score_names(theirs).values()).difference(counts.b for counts in self.scores)),
+        }
         self._cells = [
             (ours.cells[arms[0], repeat], theirs.cells[arms[1], repeat], arms, repeat)
             for arms in self.arms
@@ -167,64 +174,3 @@ def _count_score(counts: ScoreCounts, old: Value, new: Value) -> bool:
 
 def _text(value: Value) -> str | None:
     return None if value is None else str(value)
-
-
-def paired_arms(ours: Plan, theirs: Plan) -> list[tuple[str, str]]:
-    """Arms of one name, and then the odd ones out if each side has just one."""
-    first, second = (dict.fromkeys(arm.name for arm in plan.arms) for plan in (ours, theirs))
-    left, right = [name for name in first if name not in second], [name for name in second if name not in first]
-    odd = [(left[0], right[0])] if len(left) == len(right) == 1 else []
-    return [(name, name) for name in first if name in second] + odd
-
-
-class _Score(NamedTuple):
-    column: int
-    name: str
-    judge: JudgeEntry
-    measure: Measure
-
-
-def _paired_scores(ours: Plan, theirs: Plan) -> list[tuple[int, int, ScoreCounts]]:
-    """Each sitting of a judge is set against the same on the other side, or else against what it replaces."""
-    first, second = _sittings(ours), _sittings(theirs)
-    pairs = {(score.column, second[key].column): (score, second[key]) for key, score in first.items() if key in second}
-    left, right = _Rivals(first, second), _Rivals(second, first)
-    for score in left.unmatched:
-        if rival := right.nearest(score):
-            pairs[score.column, rival.column] = score, rival
-    for score in right.unmatched:
-        if rival := left.nearest(score):
-            pairs[rival.column, score.column] = rival, score
-    return [
-        (old.column, new.column, ScoreCounts(old.name, new.name, old.judge.digest == new.judge.digest))
-        for old, new in pairs.values()
-    ]
-
-
-def _sittings(plan: Plan) -> dict[tuple[str, str, str, int], _Score]:
-    found: dict[tuple[str, str, str, int], _Score] = {}
-    turns: dict[tuple[str, str, str], int] = {}
-    measures = [(judge, measure) for judge in plan.judges for measure in judge.measures]
-    for column, ((judge, measure), name) in enumerate(zip(measures, score_names(plan).values(), strict=True)):
-        what = judge.digest, measure.criterion, measure.seat
-        turns[what] = turns.get(what, 0) + 1
-        found[*what, turns[what]] = _Score(column, name, judge, measure)
-    return found
-
-
-class _Rivals:
-    """One side's scores, indexed so that the latest wins, and one with no twin wins over one that has."""
-
-    def __init__(
-        self, own: dict[tuple[str, str, str, int], _Score], other: dict[tuple[str, str, str, int], _Score]
-    ) -> None:
-        self.unmatched = [score for key, score in own.items() if key not in other]
-        self._index = {key: score for score in (*own.values(), *self.unmatched) for key in self._likenesses(score)}
-
-    def nearest(self, score: _Score) -> _Score | None:
-        return next((self._index[key] for key in self._likenesses(score) if key in self._index), None)
-
-    @staticmethod
-    def _likenesses(score: _Score) -> list[object]:
-        # A measure includes its scale: a 4 out of 5 is not "higher" than a pass.
-        return [(score.measure, score.judge.digest), (score.measure, score.judge.name), score.measure]

@@ -18,8 +18,8 @@ from evalreceipts.replay.study.agreement_figures import (
     Measured,
     SameFamily,
 )
-from evalreceipts.replay.study.kappa import Codes, cohen_kappa, krippendorff_alpha
-from evalreceipts.replay.study.marks import MarkKind, Sheet, require_sound
+from evalreceipts.replay.study.kappa import cohen_kappa, krippendorff_alpha
+from evalreceipts.replay.study.marks import Codes, MarkKind, Sheet, distinct, index_arrays
 
 MOST_PAIRS = 20_000
 _MOST_CONFUSION_CELLS = 400
@@ -34,7 +34,7 @@ def agree(sheets: Sequence[Sheet], *, limit: int = 10) -> Agreement:
         raise BadInput(f"there are more than {MOST_PAIRS:,} pairs of judges; choose some with --judge")
     found = Agreement()
     for sheet in sheets:
-        grid = _Grid(require_sound(sheet))
+        grid = _Grid(sheet)
         found.pairs += grid.pairs()
         found.measures.append(grid.measured())
         found.judges += grid.judge_counts()
@@ -52,16 +52,16 @@ class _Grid:
 
     def __init__(self, sheet: Sheet) -> None:
         self.sheet, self.names = sheet, [judge.name for judge in sheet.judges]
-        self.item, self.place, self.judge, self.mark = (numpy.array(row, numpy.int64) for row in sheet.rows)
-        distinct, self.case = numpy.unique(self.item * len(sheet.places) + self.place, return_inverse=True)
-        self.cases = len(distinct)
+        self.item, self.place, self.judge, self.mark = index_arrays(sheet)
+        keys, self.case = numpy.unique(self.item * len(sheet.places) + self.place, return_inverse=True)
+        self.cases = len(keys)
         self.kind = numpy.array([_KINDS[mark.kind] for mark in sheet.marks])[self.mark]
         self.counts = self.kind <= _TIE
         self.rows_of = [numpy.flatnonzero(self.judge == judge) for judge in range(len(self.names))]
         # Any one of a case's marks will do: the case is disputed if another differs from it.
         some_mark = numpy.zeros(self.cases, numpy.int64)
         some_mark[self.case[self.counts]] = self.mark[self.counts]
-        self.disputed = numpy.unique(self.case[self.counts & (self.mark != some_mark[self.case])])
+        self.disputed = distinct(self.case[self.counts & (self.mark != some_mark[self.case])])
 
     def _meetings(self, judge: int, others: Sequence[int]) -> Iterator[tuple[int, Codes, Codes]]:
         """For each other judge, both judges' rows on the cases that both saw."""
@@ -139,7 +139,7 @@ class _Grid:
     def same_family(self) -> Iterator[SameFamily]:
         families = [judge.model and model_family(judge.model) for judge in self.sheet.judges]
         for name, family, rows in zip(self.names, families, self.rows_of, strict=True):
-            for at in numpy.unique(self.place[rows]).tolist() if family else ():
+            for at in distinct(self.place[rows]).tolist() if family else ():
                 if family and family in map(model_family, self.sheet.places[at].models):
                     yield SameFamily(name, "arm", self.sheet.places[at].arm, family)
         # A table's judges may be people, and "annotator1" and "annotator2" are no family of models.
@@ -161,9 +161,9 @@ class _Grid:
         yield from (found[case] for case in sorted(found))
 
     def notes(self) -> Iterator[str]:
-        used = [set(numpy.unique(self.mark[rows[self.counts[rows]]]).tolist()) for rows in self.rows_of]
-        if (distinct := len(set().union(*used))) > _MANY_MARKS:
-            yield f"there are {distinct:,} different marks, and a near miss counts as a full disagreement"
+        used = [set(distinct(self.mark[rows[self.counts[rows]]]).tolist()) for rows in self.rows_of]
+        if (variety := len(set().union(*used))) > _MANY_MARKS:
+            yield f"there are {variety:,} different marks, and a near miss counts as a full disagreement"
         for at, name in enumerate(self.names):
             if len(used[at]) > 1 and all(used[at].isdisjoint(other) for other in used[:at] + used[at + 1 :]):
                 yield f"no other judge uses any of the marks of {name}: check that they are spelt alike"

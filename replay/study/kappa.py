@@ -4,11 +4,9 @@ import math
 from fractions import Fraction
 
 import numpy
-from numpy.typing import NDArray
 
 from evalreceipts.receipts.intervals import Z_95, Interval, wilson
-
-Codes = NDArray[numpy.int64]
+from evalreceipts.replay.study.marks import Codes, distinct
 
 _ROUNDING_NOISE = 1e-12
 
@@ -51,7 +49,6 @@ def krippendorff_alpha(cases: Codes, marks: Codes) -> float | None:
     size_of_cell = sizes[cells // len(uses)]
     unlike_pairs = counts * (size_of_cell - counts)
     unlike = sum(
-        Fraction(int(unlike_pairs[size_of_cell == size].sum()), size - 1)
-        for size in numpy.unique(size_of_cell).tolist()
+        Fraction(int(unlike_pairs[size_of_cell == size].sum()), size - 1) for size in distinct(size_of_cell).tolist()
     )
     return float(1 - (total - 1) * unlike / unlike_by_chance)

@@ -106,7 +106,7 @@ def _choices(rubric: Rubric, line: str) -> dict[str, Any]:
 
 
 def _cell(text: str) -> str:
-    # XlsxWriter would copy text in these tags into the file as markup.
+    # XlsxWriter 3.2 would copy text in these tags into the file as markup.
     padding = " " * (text.startswith("<r>") and text.endswith("</r>"))
     units = (inert_cell(text) + padding).encode("utf-16-le")
     return units[: 2 * _CELL_UNITS].decode("utf-16-le", "ignore") + _CUT * (len(units) > 2 * _CELL_UNITS)

@@ -3,10 +3,15 @@
 from typing import Literal
 
 import msgspec
+import numpy
+from numpy.typing import NDArray
 
 from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.rows import Count
 
 MOST_JUDGES = 200
+
+Codes = NDArray[numpy.int64]
 
 # Only the first two enter the statistics.
 MarkKind = Literal["mark", "tie", "abstained", "failed", "unmarked"]
@@ -48,20 +53,26 @@ class Sheet(Stored, frozen=True):
     places: list[Place]
     judges: list[Marker]
     marks: list[Mark]
-    rows: tuple[list[int], list[int], list[int], list[int]]
+    rows: tuple[list[Count], list[Count], list[Count], list[Count]]
     # The judge whose marks are the published score.
     published: str | None = None
 
 
-def require_sound(sheet: Sheet) -> Sheet:
-    """A sheet from a stranger's receipt can hold anything."""
-    if len(sheet.judges) > MOST_JUDGES:
-        raise BadInput(f"there are {len(sheet.judges):,} judges, past the limit of {MOST_JUDGES}")
-    sizes = len(sheet.items), len(sheet.places), len(sheet.judges), len(sheet.marks)
-    for indexes, size in zip(sheet.rows, sizes, strict=True):
-        if not indexes or len(indexes) != len(sheet.rows[0]) or not 0 <= min(indexes) <= max(indexes) < size:
-            raise BadInput("the marks name an item, a place, a judge or a mark that is not listed")
+def index_arrays(sheet: Sheet) -> list[Codes]:
+    """The sheet's rows, checked: a sheet from a stranger's receipt can hold anything."""
     names = [judge.name for judge in sheet.judges]
+    if len(names) > MOST_JUDGES:
+        raise BadInput(f"there are {len(names):,} judges, past the limit of {MOST_JUDGES}")
     if len(set(names)) < len(names) or sheet.published not in (None, *names):
         raise BadInput("the marks name a judge twice, or a published score that is not among the judges")
-    return sheet
+    arrays = [numpy.fromiter(row, numpy.int64, len(row)) for row in sheet.rows]
+    sizes = len(sheet.items), len(sheet.places), len(names), len(sheet.marks)
+    for indexes, size in zip(arrays, sizes, strict=True):
+        if not 0 < len(indexes) == len(arrays[0]) or not 0 <= indexes.min() <= indexes.max() < size:
+            raise BadInput("the marks name an item, a place, a judge or a mark that is not listed")
+    return arrays
+
+
+def distinct(codes: Codes) -> Codes:
+    """For small numbers, many times faster than `numpy.unique`."""
+    return numpy.flatnonzero(numpy.bincount(codes))

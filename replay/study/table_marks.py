@@ -3,6 +3,8 @@
 import unicodedata
 from collections.abc import Callable, Hashable, Sequence
 from decimal import Decimal
+from functools import partial
+from itertools import islice, repeat
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -14,10 +16,12 @@ from evalreceipts.receipts.files import PathLike
 from evalreceipts.receipts.importers.cells import mark_in, name_in
 from evalreceipts.receipts.tables import Row, Table, TableOptions
 from evalreceipts.receipts.tables.columns import listed
-from evalreceipts.replay.study.marks import MOST_JUDGES, Mark, Marker, MarkKind, Place, Sheet
+from evalreceipts.replay.study.marks import MOST_JUDGES, Mark, Marker, MarkKind, Place, Sheet, index_arrays
 
 T = TypeVar("T", bound=Hashable)
 
+# Rows are numbered a column at a time, which keeps the loops in C.
+_BATCH = 200
 _WORDS: dict[MarkKind, tuple[str, ...]] = {
     "tie": ("tie", "tied", "draw"),
     "abstained": ("abstain", "abstained", "undecidable"),
@@ -36,58 +40,63 @@ def table_marks(
 ) -> Sheet:
     """`ties` and `abstentions` name further marks with those meanings. Pass and PASS are one mark, as are 2 and 2.0."""
     table = Table(Path(path), required=("item", "judge", "mark"), optional=("arm",), options=options or TableOptions())
-    meaning = _MarkReader(table, ties, abstentions)
-    items = _Index(lambda row: _name(table, row, "item"))
-    judges = _Index(lambda row: _name(table, row, "judge"), most=MOST_JUDGES)
-    arms, marks = _Index(lambda row: name_in(table, row, "arm") or ""), _Index(meaning.read)
-    rows: tuple[list[int], list[int], list[int], list[int]] = ([], [], [], [])
-    add_item, add_arm, add_judge, add_mark = (column.append for column in rows)
-    known_item, known_arm, known_judge, known_mark = (index.by_text.get for index in (items, arms, judges, marks))
-    for row in table:
-        cell = row.fields.get
-        try:
-            item, arm = known_item(cell("item")), known_arm(cell("arm"))
-            judge, mark = known_judge(cell("judge")), known_mark(cell("mark"))
-        except TypeError:
-            raise BadInput(f"{table.where(row)}: an item, arm, judge or mark must be text or a number") from None
-        add_item(items.add(row, "item") if item is None else item)
-        add_arm(arms.add(row, "arm") if arm is None else arm)
-        add_judge(judges.add(row, "judge", table) if judge is None else judge)
-        add_mark(marks.add(row, "mark") if mark is None else mark)
-    names = list(judges.values)
+    items, judges = (_Column(field, partial(_name, table, field), names=True) for field in ("item", "judge"))
+    arms = _Column("arm", lambda row: name_in(table, row, "arm") or "")
+    marks = _Column("mark", _MarkReader(table, ties, abstentions).read)
+    unread = iter(table)
+    while batch := list(islice(unread, _BATCH)):
+        fields = [row.fields for row in batch]
+        for column in (items, arms, judges, marks):
+            column.add(batch, fields)
+        if len(judges.values) > MOST_JUDGES:
+            raise BadInput(f"{path} has more than {MOST_JUDGES} judges; is {table.column('judge')!r} the right column?")
+    rows = items.numbers, arms.numbers, judges.numbers, marks.numbers
+    names = judges.values
     if len(names) < 2:
         raise BadInput(f"{path} needs marks by at least two judges, but has {listed(names)}")
     if published not in (None, *names):
         raise BadInput(f"{path} has no judge named {published!r}; it has {listed(names)}")
     places = [Place(arm, models=(arm,) if arm else ()) for arm in arms.values]
-    sheet = Sheet(
-        "", list(items.values), places, [Marker(name, name) for name in names], list(marks.values), rows, published
-    )
+    sheet = Sheet("", items.values, places, [Marker(name, name) for name in names], marks.values, rows, published)
     _require_single_marks(table, sheet)
     return sheet
 
 
-class _Index(Generic[T]):
+class _Column(Generic[T]):
     """Numbers the distinct values of a column. Each spelling is interpreted once."""
 
-    def __init__(self, read: Callable[[Row], T], most: int | None = None) -> None:
-        self._read, self._most = read, most
-        self.values: dict[T, int] = {}
-        self.by_text: dict[Any, int] = {}
+    def __init__(self, field: str, read: Callable[[Row], T], *, names: bool = False) -> None:
+        self._field, self._read, self._names = field, read, names
+        # Both the values and the texts that spell them.
+        self._known: dict[Any, int] = {}
+        self.values: list[T] = []
+        self.numbers: list[int] = []
 
-    def add(self, row: Row, field: str, table: Table | None = None) -> int:
-        number, cell = self.values.setdefault(self._read(row), len(self.values)), row.fields.get(field)
-        # As keys, True and 1 are one; as cells they are not.
-        if cell is None or type(cell) is str:
-            self.by_text[cell] = number
-        if table and number == self._most:
-            raise BadInput(
-                f"{table.where(row)}: more than {self._most} judges; is {table.column(field)!r} the right column?"
-            )
-        return number
+    def add(self, rows: list[Row], fields: list[dict[str, Any]]) -> None:
+        cells, done = list(map(dict.get, fields, repeat(self._field))), len(self.numbers)
+        try:
+            self.numbers += map(self._known.__getitem__, cells)
+        except (KeyError, TypeError):
+            del self.numbers[done:]
+            self._learn(rows, cells)
+
+    def _learn(self, rows: list[Row], cells: list[Any]) -> None:
+        known, values, add = self._known, self.values, self.numbers.append
+        for row, cell in zip(rows, cells, strict=True):
+            # Only text is remembered: as keys, True and 1 would be one.
+            is_text = type(cell) is str
+            number = known.get(cell) if is_text else None
+            if number is None:
+                as_it_is = is_text and self._names and cell.isascii() and cell.strip() == cell != ""
+                value = cell if as_it_is else self._read(row)
+                if (number := known.setdefault(value, len(values))) == len(values):
+                    values.append(value)
+                if not as_it_is and (is_text or cell is None):
+                    known[cell] = number
+            add(number)
 
 
-def _name(table: Table, row: Row, field: str) -> str:
+def _name(table: Table, field: str, row: Row) -> str:
     name = name_in(table, row, field)
     if name is None:
         raise BadInput(f"{table.where(row)}: the {table.column(field)} is blank; every row needs one")
@@ -118,7 +127,7 @@ class _MarkReader:
 
 
 def _require_single_marks(table: Table, sheet: Sheet) -> None:
-    item, place, judge, _ = (numpy.array(column) for column in sheet.rows)
+    item, place, judge, _ = index_arrays(sheet)
     keys = (item * len(sheet.places) + place) * len(sheet.judges) + judge
     ordered = numpy.sort(keys)
     repeated = ordered[1:][ordered[1:] == ordered[:-1]]

@@ -88,6 +88,13 @@ def test_a_rescore_shows_its_flips_even_when_redacted(run, here, key):
         assert [(score.up, score.down) for score in found.scores] == [(0, 0), flips]
 
 
+def test_scores_on_different_scales_are_not_set_against_each_other(run, here, key):
+    stars = contest(here / "b.receipt", key, {"m": [(judge("stars", scale=(1, 5)), [1, 2, 3, 4])]}, items=ITEMS)
+    found = diff(run("a"), stars)
+    assert (found.scores, found.unpaired_scores) == ([], {"a": ["check"], "b": ["stars"]})
+    assert "no counterpart" in receipts("diff", "a.receipt", "b.receipt").out
+
+
 def test_items_are_paired_by_id_and_content_across_chunks(run, monkeypatch):
     a = run("a")
     monkeypatch.setattr(limits, "CHUNK_TARGET", 1)

@@ -1,0 +1,64 @@
+"""Which arm and which score of one receipt is set against which of another."""
+
+from typing import NamedTuple
+
+from evalreceipts.receipts.plan import JudgeEntry, Measure, Plan
+from evalreceipts.verify.export import score_names
+
+
+def paired_arms(ours: Plan, theirs: Plan) -> list[tuple[str, str]]:
+    """Arms of one name, and then the odd ones out if each side has just one."""
+    first, second = (dict.fromkeys(arm.name for arm in plan.arms) for plan in (ours, theirs))
+    left, right = [name for name in first if name not in second], [name for name in second if name not in first]
+    odd = [(left[0], right[0])] if len(left) == len(right) == 1 else []
+    return [(name, name) for name in first if name in second] + odd
+
+
+class ScoreColumn(NamedTuple):
+    column: int
+    name: str
+    judge: JudgeEntry
+    measure: Measure
+
+
+def paired_scores(ours: Plan, theirs: Plan) -> list[tuple[ScoreColumn, ScoreColumn]]:
+    """Each sitting of a judge is set against the same on the other side, or else against what it replaces."""
+    first, second = _sittings(ours), _sittings(theirs)
+    pairs = {(score.column, second[key].column): (score, second[key]) for key, score in first.items() if key in second}
+    left, right = _Rivals(first, second), _Rivals(second, first)
+    for score in left.unmatched:
+        if rival := right.nearest(score):
+            pairs[score.column, rival.column] = score, rival
+    for score in right.unmatched:
+        if rival := left.nearest(score):
+            pairs[rival.column, score.column] = rival, score
+    return list(pairs.values())
+
+
+def _sittings(plan: Plan) -> dict[tuple[str, str, str, int], ScoreColumn]:
+    found: dict[tuple[str, str, str, int], ScoreColumn] = {}
+    turns: dict[tuple[str, str, str], int] = {}
+    measures = [(judge, measure) for judge in plan.judges for measure in judge.measures]
+    for column, ((judge, measure), name) in enumerate(zip(measures, score_names(plan).values(), strict=True)):
+        what = judge.digest, measure.criterion, measure.seat
+        turns[what] = turns.get(what, 0) + 1
+        found[*what, turns[what]] = ScoreColumn(column, name, judge, measure)
+    return found
+
+
+class _Rivals:
+    """One side's scores, indexed so that the latest wins, and one with no twin wins over one that has."""
+
+    def __init__(
+        self, own: dict[tuple[str, str, str, int], ScoreColumn], other: dict[tuple[str, str, str, int], ScoreColumn]
+    ) -> None:
+        self.unmatched = [score for key, score in own.items() if key not in other]
+        self._index = {key: score for score in (*own.values(), *self.unmatched) for key in self._likenesses(score)}
+
+    def nearest(self, score: ScoreColumn) -> ScoreColumn | None:
+        return next((self._index[key] for key in self._likenesses(score) if key in self._index), None)
+
+    @staticmethod
+    def _likenesses(score: ScoreColumn) -> list[object]:
+        # A measure includes its scale: a 4 out of 5 is not "higher" than a pass.
+        return [(score.measure, score.judge.digest), (score.measure, score.judge.name), score.measure]
