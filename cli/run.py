@@ -13,14 +13,14 @@ from evalreceipts.cli import options
 from evalreceipts.cli.promises import Promises, promise_options
 from evalreceipts.cli.spending import Spending, spending_options
 from evalreceipts.cli.summary_view import describe_written, show_conduct, show_spend, show_written
-from evalreceipts.cli.terminal import say, styled
+from evalreceipts.cli.terminal import notice, say, styled
 from evalreceipts.cli.workers import working
 from evalreceipts.receipts.digests import short
 from evalreceipts.receipts.work import Work
 from evalreceipts.receipts.writer import Written
 from evalreceipts.replay.models.estimates import Estimate
-from evalreceipts.replay.models.names import is_fixture
-from evalreceipts.replay.running.live import models_of
+from evalreceipts.replay.running.live import all_fixtures
+from evalreceipts.replay.running.mishaps import mishaps
 from evalreceipts.replay.running.run import run as run_task
 from evalreceipts.replay.running.task import Task
 from evalreceipts.replay.running.task_file import load_task
@@ -61,13 +61,14 @@ def run(task_path: Path, contestants: tuple[str, ...], output: Path, **given: An
     task = load_task(task_path)
     with working() as work, _arguments(task, work, **given) as arguments:
         written = run_task(task, contestants, options.receipt_path(output, task.name), **arguments)
+    _give_notices(written)
 
     def show() -> None:
         _show_run(written)
         say()
         say(styled("Run: ", "strong"), _what_answered(written))
 
-    options.reply({"operation": "run", "live": _is_live(written), **describe_written(written)}, show)
+    options.reply({"mode": "run", "live": _is_live(written), **describe_written(written)}, show)
 
 
 @click.command(
@@ -121,6 +122,7 @@ def rerun(
     with working() as work, _arguments(task, work, **given) as arguments:
         parent = options.read_receipt(receipt, trust, work)
         written, drift = rerun_receipt(parent, contestants, path, task=task, **arguments)
+    _give_notices(written)
 
     def show() -> None:
         _show_run(written)
@@ -128,7 +130,7 @@ def rerun(
         say()
         say(styled("Rerun, not a replay: ", "strong"), _what_answered(written), f" Its parent is {short(parent.id)}.")
 
-    options.reply({"operation": "rerun", "live": _is_live(written), **describe_written(written), "drift": drift}, show)
+    options.reply({"mode": "rerun", "live": _is_live(written), **describe_written(written), "drift": drift}, show)
 
 
 @contextmanager
@@ -163,6 +165,11 @@ def _arguments(
         }
 
 
+def _give_notices(written: Written) -> None:
+    for line in mishaps(written):
+        notice(styled("Notice: ", "warn"), line)
+
+
 def _show_run(written: Written) -> None:
     show_written(written)
     show_conduct(written.manifest)
@@ -170,7 +177,7 @@ def _show_run(written: Written) -> None:
 
 
 def _is_live(written: Written) -> bool:
-    return not all(is_fixture(model) for arm in written.manifest.plan.arms for model in models_of(arm))
+    return not all_fixtures(written.manifest.plan.arms)
 
 
 def _what_answered(written: Written) -> str:

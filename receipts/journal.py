@@ -34,10 +34,11 @@ class Journal:
             raise BadInput(f"cannot write in {path.parent}: {error.strerror}") from None
         with self._explained():
             self._database = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
-            mode, sync = ("WAL", "NORMAL") if durable else ("OFF", "OFF")
+            # Each commit writes whole pages, and a durable journal commits after every call.
+            mode, sync, page = ("WAL", "NORMAL", 4096) if durable else ("OFF", "OFF", 16384)
             try:
                 self._database.executescript(
-                    f"PRAGMA locking_mode=EXCLUSIVE; PRAGMA page_size=16384; PRAGMA journal_mode={mode};"
+                    f"PRAGMA locking_mode=EXCLUSIVE; PRAGMA page_size={page}; PRAGMA journal_mode={mode};"
                     f"PRAGMA synchronous={sync}; PRAGMA cache_size=-16384; BEGIN EXCLUSIVE;"
                     f"{_COMMON_SCHEMA} {schema} {'COMMIT' if durable else ''}"
                 )

@@ -48,7 +48,7 @@ class Budget:
         saved = journal.execute("SELECT value FROM facts WHERE name='spending'") if journal else []
         self._books = msgspec.json.decode(saved[0][0], type=_Books) if saved else _Books()
         self._flying: Counter[str] = Counter()
-        self._changed = threading.Condition()
+        self._changed, self._saving = threading.Condition(), threading.Lock()
 
     @property
     def spent(self) -> Decimal:
@@ -74,19 +74,31 @@ class Budget:
                 self._changed.wait()
             hold = Hold(model, estimate, amount, (WHOLE, *shares))
             self._post(hold, amount, flying=1)
-            if ceilings:
-                self._save()
-            return hold
+        if ceilings:
+            self.save()
+        return hold
 
     def settle(self, hold: Hold, cost: Decimal | None, *, answered: bool) -> None:
         """A call whose cost is unknown counts as all that it held."""
         with self._changed:
             self._post(hold, Decimal(0) if cost is None else cost - hold.amount, flying=-1)
-            if answered:
-                overrun = _UPWARDS.divide(cost, hold.estimate) if cost and hold.estimate else Decimal(1)
-                self._books.overruns[hold.model] = max(self._books.overruns.get(hold.model, Decimal(1)), overrun)
+            overrun = _UPWARDS.divide(cost, hold.estimate) if cost and hold.estimate else 0
+            if news := answered and max(overrun, 1) > self._books.overruns.get(hold.model, 0):
+                self._books.overruns[hold.model] = Decimal(max(overrun, 1))
             self._changed.notify_all()
-            self._save()
+        if news or self._ceiling is not None or len(hold.accounts) > 1:
+            self.save()
+
+    def count_at_least(self, spent: Decimal) -> None:
+        """With no ceiling the books are seldom saved, so after a kill -9 the kept replies may know better."""
+        self._books.committed[WHOLE] = max(self.spent, spent)
+
+    def save(self) -> None:
+        if self._journal is not None:
+            with self._saving:
+                with self._changed:
+                    books = msgspec.json.encode(self._books)
+                self._journal.execute("INSERT OR REPLACE INTO facts VALUES ('spending', ?)", (books,))
 
     def close(self, account: str) -> None:
         """Forget a share that no further call will count against, so that the books stay small."""
@@ -102,11 +114,6 @@ class Budget:
         for account in hold.accounts:
             self._flying[account] += flying
             self._books.committed[account] = self._books.committed.get(account, 0) + amount
-
-    def _save(self) -> None:
-        if self._journal is not None:
-            books = msgspec.json.encode(self._books)
-            self._journal.execute("INSERT OR REPLACE INTO facts VALUES ('spending', ?)", (books,))
 
 
 def over_budget(account: str, ceiling: Decimal, spent: Decimal, needed: Decimal) -> OverBudget:

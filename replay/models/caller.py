@@ -48,6 +48,8 @@ class Caller:
         # Calls that this process sent, and calls that it took from the journal.
         self.made = self.resumed = 0
         self.kept = KeptCalls(journal, self.models)
+        if self.models.ceiling is not None:
+            self.budget.count_at_least(self.kept.cost())
         self._endpoints: dict[str, Endpoint] = {}
         self._failures: Counter[str] = Counter()
         self._slots = threading.BoundedSemaphore(self.models.concurrency)
@@ -62,6 +64,8 @@ class Caller:
         self._halted.set()
         for endpoint in self._endpoints.values():
             endpoint.close()
+        if self.made:
+            self.budget.save()
 
     def call(
         self, model: str, request: Request, place: Place, *, seat: str = "", shares: Mapping[str, Decimal] | None = None

@@ -1,10 +1,12 @@
 """What a resume needs from the journal: the replies that were paid for, and the prices that they were costed at."""
 
 import threading
+from decimal import Decimal
 
 import msgspec
 
-from evalreceipts.receipts.bodies import Event
+from evalreceipts.receipts.bodies import Event, ModelEvent
+from evalreceipts.receipts.decimals import exact_sum
 from evalreceipts.receipts.digests import digest_of
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.journal import Journal
@@ -42,6 +44,12 @@ class KeptCalls:
     def keep(self, key: str, events: list[Event]) -> None:
         if self._journal is not None:
             self._journal.execute("INSERT OR REPLACE INTO calls VALUES (?, ?)", (key, encode_value(events)))
+
+    def cost(self) -> Decimal:
+        """The known cost of all that is kept."""
+        rows = self._journal.stream("SELECT value FROM calls") if self._journal else ()
+        events = (event for (value,) in rows for event in decode_value(value, list[Event], "a call in the journal"))
+        return exact_sum(e.cost.amount for e in events if isinstance(e, ModelEvent) and e.cost and e.cost.amount)
 
     def price(self, model: str) -> Price | None:
         """The first price holds to the end of the work, even if the list changes meanwhile."""

@@ -30,6 +30,8 @@ def tool_arguments(given: Any) -> Any:
         return {} if given is None else given
     try:
         parsed = json.loads(given.strip() or "{}")
+        # NaN and 1e999 are read, but could not be sent back.
+        json.dumps(parsed, allow_nan=False)
     except (ValueError, RecursionError):
         return given
     return parsed if isinstance(parsed, dict) and is_shallow(parsed, _DEEPEST_ARGUMENTS) else given

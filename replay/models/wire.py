@@ -20,7 +20,10 @@ def wire_request(model: str, request: Request) -> dict[str, Any]:
     for field in _RESERVED:
         if field in settings.extra:
             raise BadInput(f"`extra.{field}` cannot be set: it is not a generation setting")
-    fields = _anthropic(request) if provider == "anthropic" else _openai(request, provider)
+    try:
+        fields = _anthropic(request) if provider == "anthropic" else _openai(request, provider)
+    except (AttributeError, KeyError, TypeError) as error:
+        raise BadInput(f"a message is not in the form of OpenAI's chat API ({type(error).__name__}: {error})") from None
     body = {"model": name, **fields, "temperature": settings.temperature, "top_p": settings.top_p}
     body = {field: value for field, value in body.items() if value is not None}
     for field, value in settings.extra.items():

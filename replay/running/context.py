@@ -30,6 +30,8 @@ from evalreceipts.replay.running.conditions import Conditions, as_shown
 
 T = TypeVar("T")
 
+# Names of notes that only the runner makes.
+RANDOM, OVER_BUDGET = "random", "over_budget"
 FORBIDDEN_TOOL = "forbidden_tool"
 NOT_PERMITTED = "refused: this tool is not permitted"
 
@@ -138,6 +140,8 @@ class Context:
 
     def observe(self, name: str, read: Callable[[], T]) -> T:
         """Take any other value from outside, such as a person's answer, in a way that a replay can repeat."""
+        if name in (RANDOM, OVER_BUDGET):
+            raise BadInput(f"the name {name!r} is taken; observe under another")
         return self._world.observe(name, read)
 
     def human_help(self, who: str, kind: HelpKind, minutes: Number | None = None, note: str = "") -> None:
@@ -193,8 +197,8 @@ class _RecordedRandom(random.Random):
         self._world = world
 
     def random(self) -> float:
-        return self._world.observe("random", super().random)
+        return self._world.observe(RANDOM, super().random)
 
     def getrandbits(self, bits: int, /) -> int:
         draw = super().getrandbits
-        return self._world.observe("random", lambda: draw(bits))
+        return self._world.observe(RANDOM, lambda: draw(bits))

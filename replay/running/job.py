@@ -12,6 +12,7 @@ import msgspec
 from evalreceipts.receipts.attempt import Attempt
 from evalreceipts.receipts.bodies import AttemptBody, ModelEvent
 from evalreceipts.receipts.draft import SealedSet
+from evalreceipts.receipts.errors import BadInput, Stopped
 from evalreceipts.receipts.files import PathLike
 from evalreceipts.receipts.items import Item
 from evalreceipts.receipts.journal import journal_path
@@ -32,7 +33,7 @@ from evalreceipts.replay.models.prices import PRICES
 from evalreceipts.replay.running.conditions import Conditions, as_stored
 from evalreceipts.replay.running.context import Solver
 from evalreceipts.replay.running.estimating import estimate_attempts
-from evalreceipts.replay.running.live import LiveWorld
+from evalreceipts.replay.running.live import LiveWorld, all_fixtures
 from evalreceipts.replay.running.tools import Tool
 
 Approve = Callable[[Estimate], None]
@@ -71,6 +72,9 @@ class Job:
     rerun_of: Lineage | None = None
 
     def __post_init__(self) -> None:
+        for judge in self.bench.identities:
+            if judge.kind == "panel":
+                raise BadInput(f"the panel {judge.name!r} sits only in a rescore: run first, then rescore with it")
         self.items = list(map(_as_stored, self.items))
         self._arms = {arm.name: arm for arm in self.arms}
         self._judge_models = [judge.model for judge in self.bench.identities if judge.model]
@@ -131,6 +135,8 @@ class Job:
         total = len(self.items) * len(self.arms) * self.repeats
         [(before,)] = recorder.draft.journal.execute("SELECT count(*) FROM attempts")
         results = caller.map(lambda attempt: self._make(attempt, caller), recorder.pending(), ordered=False)
+        # A fault in the user's solver would otherwise be paid for on every item.
+        on_trial = self.solver is not None and not before and not all_fixtures(self.arms)
         with closing(results):
             for done, made in enumerate(results, start=before + 1):
                 if made is not None:
@@ -138,6 +144,13 @@ class Job:
                     waiting.append(made)
                     if not made.had_failed_call or len(waiting) > _MOST_DOUBTFUL:
                         self._save(doubtful.pop(made.attempt.arm))
+                failure = made.body.failure if made else None
+                on_trial &= failure is not None
+                if on_trial and failure and done == self.models.max_failures < total:
+                    why = "" if self.sealed_set else f" ({failure.message:.300})"
+                    raise Stopped(
+                        f"the first {done} attempts all failed{why}; run the same command to go on regardless"
+                    )
                 work.report("Running", done / total)
         for waiting in doubtful.values():
             self._save(waiting)

@@ -1,7 +1,7 @@
 """The world of an attempt that is really being made."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
 from decimal import Decimal
 from typing import Any, TypeVar
@@ -11,7 +11,7 @@ import msgspec
 from evalreceipts.receipts.attempt import describe_error, milliseconds_since
 from evalreceipts.receipts.bodies import AttemptBody, Event, ModelEvent, NoteEvent, ToolEvent
 from evalreceipts.receipts.credentials import scrub_text
-from evalreceipts.receipts.errors import ReceiptError
+from evalreceipts.receipts.errors import ReceiptError, Stopped
 from evalreceipts.receipts.items import Item
 from evalreceipts.receipts.plan import Arm
 from evalreceipts.receipts.values import decode_value, encode_value
@@ -21,18 +21,20 @@ from evalreceipts.replay.models.chat import Call, Request
 from evalreceipts.replay.models.kept import call_key
 from evalreceipts.replay.models.names import is_fixture
 from evalreceipts.replay.running.conditions import Conditions, as_shown, as_stored
-from evalreceipts.replay.running.context import Context, Solver
+from evalreceipts.replay.running.context import OVER_BUDGET, RANDOM, Context, Solver
 from evalreceipts.replay.running.solving import solve
 from evalreceipts.replay.running.tools import Tool
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Event)
 
-OVER_BUDGET = "over_budget"
-
 
 def models_of(arm: Arm) -> list[str]:
     return list(dict.fromkeys([*filter(None, [arm.model]), *arm.seats.values()]))
+
+
+def all_fixtures(arms: Iterable[Arm]) -> bool:
+    return all(is_fixture(model) for arm in arms for model in models_of(arm))
 
 
 def over_budget_call(note: NoteEvent) -> Call:
@@ -51,7 +53,7 @@ class LiveWorld:
         self._events: list[Event] = []
         self._steps = 0
         self._stop: ReceiptError | None = None
-        self._paid = not all(map(is_fixture, models_of(arm)))
+        self._paid = not all_fixtures([arm])
         self._accounts = {"attempt": ascii((item.id, arm.name, repeat)), "contestant": ascii((arm.name,))}
         self._shares = {self._accounts[key]: Decimal(amount) for key, amount in conditions.config.budget.items()}
         self._contestant_spent = False
@@ -99,9 +101,17 @@ class LiveWorld:
 
     def observe(self, name: str, read: Callable[[], T]) -> T:
         def note() -> NoteEvent:
-            return NoteEvent(name=name, data=as_stored(read()))
+            try:
+                return NoteEvent(name=name, data=as_stored(read()))
+            except Exception as error:
+                if name == RANDOM:
+                    raise
+                # With no value to record, the attempt could not be replayed.
+                why = scrub_text(describe_error(error))
+                self._stop = Stopped(f"the solver could not observe {name!r} ({why}); run the same command to go on")
+                raise self._stop from error
 
-        if name == "random":
+        if name == RANDOM:
             # The draws follow from the seed, and the generator must advance at a resume too.
             self._events.append(event := note())
         else:

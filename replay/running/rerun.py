@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
 
 from evalreceipts.receipts.draft import SealedSet
 from evalreceipts.receipts.errors import BadInput
@@ -11,6 +13,7 @@ from evalreceipts.receipts.items import Item, item_record
 from evalreceipts.receipts.keys import SigningKey
 from evalreceipts.receipts.manifest import Task as TaskName
 from evalreceipts.receipts.rules import Ancestor
+from evalreceipts.receipts.settings import convert_settings
 from evalreceipts.receipts.work import INLINE, Work
 from evalreceipts.receipts.writer import Lineage, Written
 from evalreceipts.replay.judges.bench import Bench
@@ -61,7 +64,8 @@ def rerun(
     manifest, named = receipt.manifest, [contestants] if isinstance(contestants, str) else list(contestants)
     if not manifest.plan.attempts or manifest.kind not in ("run", "rerun", "rescore"):
         raise BadInput(f"{receipt.path} is a {manifest.kind}, and has no run to repeat")
-    commitment, promised = (_ancestor(receipt, manifest.parent(relation)) for relation in ("commitment", "contract"))
+    committed = manifest.parent("commitment")
+    commitment = _Ancestor(committed, receipt.lineage) if committed else None
     if sealed_set and sealed_set.commitment.id != (commitment and commitment.id):
         raise BadInput(f"{receipt.path} is not a run of that commitment")
     if manifest.sealed and not send_sealed:
@@ -90,12 +94,21 @@ def rerun(
         tools=task.toolbox if task else {},
         label=label,
         sealed_set=sealed_set or _own_sealed_set(receipt, commitment),
-        contract=contract or promised,
+        contract=contract,
         rerun_of=receipt,
     )
     written = job.run(Path(output), key, approve, work)
     child = open_receipt(written.paths[-1], Trust(), work=work)
     return Rerun(written, measure_drift(receipt, child, {was: arm.name for was, arm in arms.items()}, work))
+
+
+class _Git(msgspec.Struct):
+    commit: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{40,64}\Z")]
+    dirty: bool
+
+
+class _Harness(msgspec.Struct):
+    git: _Git | None
 
 
 class _Ancestor(NamedTuple):
@@ -113,10 +126,6 @@ class _AlreadySealed(NamedTuple):
 
     def require_complete(self, matched: Iterable[str]) -> None:
         """The writer checks the item rows against the commitment's."""
-
-
-def _ancestor(receipt: Verified, id: str | None) -> Lineage | None:
-    return _Ancestor(id, receipt.lineage) if id else None
 
 
 def _own_sealed_set(receipt: Verified, commitment: Lineage | None) -> SealedSet | None:
@@ -165,5 +174,5 @@ def _harness(receipt: Verified, task: Task | None) -> dict[str, Any]:
     if task:
         return describe_harness(task.solver, task.tools, git_state(task.folder))
     # The commit is that of the task, which is still the one that the receipt was run from.
-    recorded = receipt.component("harness")
-    return describe_harness(None, (), recorded.get("git") if isinstance(recorded, dict) else None)
+    recorded = convert_settings(receipt.component("harness"), _Harness, f"the harness in {receipt.path}")
+    return describe_harness(None, (), msgspec.to_builtins(recorded.git))

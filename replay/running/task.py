@@ -64,8 +64,8 @@ class Task:
         require_name(self.name.strip(), "`name`")
         if not 1 <= self.repeats <= limits.ATTEMPTS_PER_ITEM:
             raise BadInput(f"`repeats` must be from 1 to {limits.ATTEMPTS_PER_ITEM:,}, not {self.repeats}")
-        if self.seats and self.solver is None:
-            raise BadInput("`seats` needs a `solver`: the default one talks to one model")
+        if self.solver is None and (self.seats or self.options):
+            raise BadInput(f"`{'seats' if self.seats else 'options'}` needs a `solver`: the default one has none")
         if self.solver is not None and (not callable(self.solver) or inspect.iscoroutinefunction(self.solver)):
             raise BadInput("`solver` must be a plain function of one argument, and not an async one")
         for key in set(self.budget) - set(BUDGETS):

@@ -1,0 +1,40 @@
+"""What went wrong in a run, for the person who made it."""
+
+from collections import Counter
+
+from evalreceipts.receipts.rows import FAILURES, describe
+from evalreceipts.receipts.writer import Written
+from evalreceipts.verify.breaches import check_contract
+from evalreceipts.verify.checks import counted
+from evalreceipts.verify.trust import Trust
+from evalreceipts.verify.verified import Verified
+from evalreceipts.verify.verifier import open_receipt
+
+
+def mishaps(written: Written) -> list[str]:
+    """One line each for failed attempts, attempts that never ran, and a breach of the contract."""
+    manifest = written.manifest
+    counts: Counter[str] = Counter()
+    for total in manifest.summary.attempts:
+        if total.of in (*FAILURES, "not_run"):
+            counts["not_run" if total.of == "not_run" else "failed"] += int(total.sum)
+    lines = []
+    if counts["not_run"]:
+        lines.append(f"{counted(counts['not_run'], 'attempt')} did not run, as a contestant's budget was used up")
+    if counts["failed"] or manifest.parent("contract"):
+        receipt = open_receipt(written.paths[-1], Trust())
+        if counts["failed"]:
+            lines.append(f"{counted(counts['failed'], 'attempt')} failed; the first is {_first_failure(receipt)}")
+        if (check := check_contract(receipt)).status == "failed":
+            lines.append(f"the receipt is {check.detail}")
+    return lines
+
+
+def _first_failure(receipt: Verified) -> str:
+    """A message can quote its item, so a sealed run's is not given."""
+    for chunk in receipt.chunks:
+        rows = chunk.rows().attempts
+        for place in (place for place, row in enumerate(rows) if row.status in FAILURES):
+            body = None if receipt.manifest.sealed else chunk.attempt_bodies(rows)[place]
+            return describe(rows[place]) + (f": {body.failure.message:.300}" if body and body.failure else "")
+    return "unknown"
