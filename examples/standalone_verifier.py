@@ -89,7 +89,7 @@ def check(archive: zipfile.ZipFile) -> set[str]:
     """Raises unless the receipt is intact. Returns the keys that signed it."""
     _, manifest, signers = signed_manifest(archive)
     ancestors, queue = set(), [manifest]
-    for child, link in ((child, link) for child in queue for link in child.get("parents", [])):
+    for child, link in ((found, link) for found in queue for link in found.get("parents", [])):
         id, parent, _ = signed_manifest(archive, f"parents/{link['id'][7:]}/")
         require(id == link["id"] and (parent["provenance"] != "fixture" or child["provenance"] == "fixture"), "parent")
         if link["relation"] == "rescore":

@@ -19,10 +19,11 @@ _SECRET_NAME = re.compile(rf"(?:{_NAMES}|{_TOKENS})$", re.IGNORECASE)
 _SECRET_VARIABLE = re.compile(r"(?:KEY|TOKEN|SECRET|PASSWORD|PASSPHRASE)$")
 # Shorter values are placeholders such as "test" or "EMPTY", and removing those would damage real text.
 _SHORTEST_SECRET = 12
-_KNOWN_KEY = re.compile(
-    r"\b(?:sk-[A-Za-z0-9_-]{16,}|hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|gsk_[A-Za-z0-9]{30,}"
-    r"|xai-[A-Za-z0-9]{30,}|AKIA[A-Z0-9]{16}\b|AIza[A-Za-z0-9_-]{35})"
+KEY_SHAPES = (
+    r"sk-[A-Za-z0-9_-]{16,}|hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|gsk_[A-Za-z0-9]{30,}"
+    r"|xai-[A-Za-z0-9]{30,}|AKIA[A-Z0-9]{16}\b|AIza[A-Za-z0-9_-]{35}"
 )
+_KNOWN_KEY = re.compile(rf"\b(?:{KEY_SHAPES})")
 _IN_CONTEXT = re.compile(
     r"(://)[^/\s@\"']{1,512}(?=@)"
     r"|([?&](?:key|token|sig|signature|[a-z_-]{0,20}(?:api[-_]?key|access_token|secret|password))=)[^&\s\"'#]+"
