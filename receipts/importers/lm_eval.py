@@ -159,7 +159,10 @@ class LmEvalRun(Run):
         return self._judges[key]
 
     def _rule(self, metric: str) -> Json:
-        return next((rule for rule in mappings(self._config.get("metric_list")) if rule.get("metric") == metric), {})
+        """A custom metric is listed by its source code, in place of its name."""
+        rules = mappings(self._config.get("metric_list"))
+        named = (rule for rule in rules if rule.get("metric") == metric or f"def {metric}(" in text(rule.get("metric")))
+        return next(named, {})
 
     def _gap(self, documents: int, planned: int | None, digest: str) -> str:
         hashed = at(self._header, "task_hashes", self._name)

@@ -109,7 +109,9 @@ class _Filler(Sink):
         while self._draft.has_attempt(item.id, stored_arm, repeat):
             self._twins[given_id, arm, repeat] += 1
             item = msgspec.structs.replace(item, id=f"{given_id}#{self._twins[given_id, arm, repeat] + 1}")
-        if tags := {tag: text for tag in self._options.tags if (text := name(item.metadata.get(tag)))}:
+        if tags := {
+            tag: text for tag in self._options.tags if (text := name(item.metadata.get(tag, body.metadata.get(tag))))
+        }:
             item = msgspec.structs.replace(item, tags=item.tags | tags)
             self._unseen_tags -= tags.keys()
         try:

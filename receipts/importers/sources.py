@@ -32,6 +32,8 @@ _NEVER_SEARCHED = frozenset({"node_modules", "__pycache__", "__MACOSX"})
 # How a harness's JSON starts. It tells a damaged log from a file that is none of our business.
 _LOG_START = re.compile(rb'"(?:eval|evalId)"\s*:|^\W*results"\s*:\s*\{')
 
+_JSON_LINES = re.compile(rb"\}\s*\n\{")
+
 
 class Imported(NamedTuple):
     """`skipped` says why, for each log or task that gave no receipt while others did."""
@@ -124,7 +126,7 @@ def _in_log(path: Path) -> Iterator[Run | BadInput]:
         start = file.read(4096).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
     if (path.suffix.lower() == ".eval" and not start.startswith(b"{")) or inspect_log.starts_as_archive(start):
         yield inspect_log.InspectRun.of_archive(path)
-    elif start.startswith(b"{"):
+    elif start.startswith(b"{") and not _JSON_LINES.search(start):
         try:
             document = mapping(read_document(path).value)
         except BadInput:

@@ -4,9 +4,11 @@ import asyncio
 import copy
 import importlib.metadata
 import importlib.util
+import io
 import os
 import threading
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from functools import cache
 from typing import Any
 
@@ -40,8 +42,12 @@ def inspect_judge(
 class _InspectJudge(Judge):
     def __init__(self, spec: str | UserCode, name: str | None, scale: Scale | None, basis: Basis | None) -> None:
         from inspect_ai._util.registry import registry_info, registry_log_name, registry_params
+        from inspect_ai.hooks._startup import init_hooks
         from inspect_ai.scorer._scorer import scorer_metrics
 
+        # Inspect announces its hooks on stdout when it first makes a model, which would spoil --json.
+        with redirect_stdout(io.StringIO()):
+            init_hooks()
         self._scorer = _created(spec)
         registered, options = registry_info(self._scorer).name, registry_params(self._scorer)
         built_in = registered.removeprefix("inspect_ai/") if registered.startswith("inspect_ai/") else ""

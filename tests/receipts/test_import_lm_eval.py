@@ -62,6 +62,18 @@ def test_missing_rows_are_never_shown_as_checked(tmp_path, key, kept, why):
     assert why in headlines(receipt)["exact_match,whole"].note
 
 
+def test_a_custom_aggregation_is_not_taken_for_a_mean(tmp_path, key):
+    results, _, free = lm_eval_copy(tmp_path)
+    custom = json.loads(results.read_text())
+    custom["configs"]["free"]["metric_list"][0] = {
+        "metric": "def exact_match(x):\n    ...",
+        "aggregation": "def agg(x):",
+    }
+    custom["results"]["free"]["exact_match,whole"] = 33.3
+    write_json(results, custom)
+    assert statuses(imported(free, tmp_path, key)[0])["exact_match,whole"] == "cannot_be_derived"
+
+
 def test_an_old_run_with_no_time_stamps_filters_or_json_lines(tmp_path, key):
     results, _, free = lm_eval_copy(tmp_path)
     rows = [{field: row[field] for field in row if field not in ("filter", "metrics")} for row in read_lines(free)]

@@ -104,6 +104,8 @@ class Metrics:
         if self._malformed[column]:
             return score, f"{self._malformed[column]:,} of its scores are neither a grade nor a number"
         covered = self._scored[column]
+        if self._header.get("status") != "success" and completed and covered > completed:
+            return score, f"the run stopped, and it is over only {completed:,} of the {covered:,} scored samples"
         if self._by_item and covered:
             epochs = "SELECT count(*) n FROM marks WHERE scorer=? AND criterion=? GROUP BY item"
             [(items, even)] = self._table.execute(f"SELECT count(*), min(n) = max(n) FROM ({epochs})", column)
