@@ -33,8 +33,12 @@ class ComponentDiff(msgspec.Struct, frozen=True):
 
 def diff_component(name: Component, a: Verified, b: Verified, items: ItemCounts, work: Work) -> ComponentDiff:
     ours, theirs = (receipt.manifest.components.get(name) for receipt in (a, b))
+    if name == "contract" and not ours and not theirs:
+        ours, theirs = contract_of(a), contract_of(b)
     if ours == theirs:
         return ComponentDiff(name, "same" if ours else "not_recorded")
+    if name == "contract" and contract_of(a) == contract_of(b):
+        return ComponentDiff(name, "same", f"{'B' if ours else 'A'} has it only through the run that it rescores")
     if name in STORED_COMPONENTS:
         return _blob_diff(name, a, b, ours, theirs)
     if name == "items":
@@ -43,6 +47,14 @@ def diff_component(name: Component, a: Verified, b: Verified, items: ItemCounts,
         return _judges_diff(a, b)
     note = "" if ours and theirs else _only_in(ours)
     return ComponentDiff(name, "changed", note, changes_between(_derived(name, a), _derived(name, b)))
+
+
+def contract_of(receipt: Verified) -> str | None:
+    """The contract that it is bound to, or else the one under which its outputs were made."""
+    manifest = receipt.manifest
+    while not manifest.parent("contract") and (parent := manifest.parent("rescore")):
+        manifest = receipt.lineage[parent].manifest
+    return manifest.parent("contract")
 
 
 def other_changes(a: Verified, b: Verified) -> list[Change]:
@@ -81,7 +93,7 @@ def _derived(name: Component, receipt: Verified) -> Any:
     if name == "task":
         return msgspec.structs.asdict(manifest.task)
     if name == "contract":
-        contract = manifest.parent("contract")
+        contract = contract_of(receipt)
         return {"id": contract, "terms": receipt.lineage[contract].manifest.terms} if contract else {}
     players = {arm.name: dict(arm.seats, model=arm.model) if arm.seats else arm.model for arm in manifest.plan.arms}
     return next(iter(players.values())) if len(players) == 1 else players

@@ -13,6 +13,7 @@ from evalreceipts.receipts.plan import Basis
 from evalreceipts.receipts.work import INLINE, Work
 from evalreceipts.replay.study.contestants import Contestant, Yardstick, contestants_of, judge_labels
 from evalreceipts.replay.study.matchups import Matchup, Overlap, play
+from evalreceipts.verify.component_diff import contract_of
 from evalreceipts.verify.verified import Verified
 
 MOST_CONTESTANTS = 200
@@ -214,7 +215,9 @@ def _judged(label: str, matchup: Matchup, names: tuple[str, str], *, swapped: bo
 def _other_differences(first: Verified, second: Verified) -> list[str]:
     ours, theirs = first.manifest, second.manifest
     # A sealed receipt's components are salted, so unequal digests say nothing of them.
-    names = ("task", "contract", *(() if ours.sealed or theirs.sealed else STORED_COMPONENTS))
-    differing = [name for name in ours.components | theirs.components if name in names]
-    found: list[str] = [name for name in differing if ours.components.get(name) != theirs.components.get(name)]
-    return found + ["the scoring of errors"] * (ours.plan.on_error != theirs.plan.on_error)
+    names = () if ours.sealed or theirs.sealed else STORED_COMPONENTS
+    differs: dict[str, bool] = {name: ours.components.get(name) != theirs.components.get(name) for name in names}
+    differs["task"] = ours.task != theirs.task
+    differs["contract"] = contract_of(first) != contract_of(second)
+    differs["the scoring of errors"] = ours.plan.on_error != theirs.plan.on_error
+    return [name for name in differs if differs[name]]

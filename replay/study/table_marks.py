@@ -100,7 +100,7 @@ def _name(table: Table, field: str, row: Row) -> str:
     name = name_in(table, row, field)
     if name is None:
         raise BadInput(f"{table.where(row)}: the {table.column(field)} is blank; every row needs one")
-    return name if name.isascii() else unicodedata.normalize("NFC", name)
+    return name if name.isascii() else unicodedata.normalize("NFKC", name)
 
 
 class _MarkReader:

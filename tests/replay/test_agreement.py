@@ -105,9 +105,8 @@ def test_pandalm_gives_the_published_figures(shared):
 
 
 def test_ties_count_and_the_rest_is_left_out_by_cause(here):
-    rows = (
-        "1,a,A 1,b,a 2,a,tie 2,b,B 3,a,abstain 3,b,A 4,a,error 4,b,abstain 5,a, 5,b,B 6,a,B 7,a,2.0 7,b,2 8,a,? 8,b,B"
-    )
+    rows = "1,a,A \uff11,b,a 2,a,tie 2,b,B 3,a,abstain 3,b,A 4,a,error 4,b,abstain"
+    rows += " 5,a, 5,b,B 6,a,B 7,a,2.0 7,b,2 8,a,? 8,b,B"
     found = agreed(here, "\n".join(["item,judge,mark", *rows.split()]), "--abstain", "?")
     [pair] = found["pairs"]
     assert (pair["judges"], pair["n"], pair["agreed"], pair["ties"]) == (["a", "b"], 3, 2, 1)

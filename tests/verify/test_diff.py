@@ -13,6 +13,7 @@ from evalreceipts.verify.diff import diff
 
 JUDGE = judge("check", {"rubric": "Be fair.\nBe brief."})
 ITEMS = [Item(f"q{n}", f"question {n}", str(n)) for n in range(4)]
+CONTRACT = 'name = "rule {}"\n'
 SETUP = {"config": {"temperature": 0}, "prompts": {"system": "Think.\nAnswer."}, "tools": ["add"], "harness": "1.0"}
 
 
@@ -86,6 +87,20 @@ def test_a_rescore_shows_its_flips_even_when_redacted(run, here, key):
     for found, flips in ((diff(a, b), (2, 0)), (diff(hidden(b), hidden(a)), (0, 2))):
         assert (found.changed, found.outputs.same, found.attribution.to) == (["judges"], 4, "judges")
         assert [(score.up, score.down) for score in found.scores] == [(0, 0), flips]
+
+
+def test_a_contract_changes_with_the_run_and_not_with_a_rescore(here):
+    (here / "t.csv").write_text("id,input,target,output,score\n1,q,4,4,0\n")
+    for name, least in (("a", 1), ("b", 2)):
+        (here / "c.toml").write_text(CONTRACT.format(least))
+        receipts("contract", "freeze", "c.toml", "-o", f"c{name}.receipt")
+        receipts("import", "t.csv", "--model", "m", "--contract", f"c{name}.receipt", "-o", f"{name}.receipt")
+    receipts("rescore", "a.receipt", "--judge", "exact", "--label", "again", "-o", "r.receipt")
+    rescored = diff(opened("a.receipt"), opened("r.receipt"))
+    assert (rescored.changed, rescored.attribution.to) == (["judges"], "judges")
+    other = diff(opened("a.receipt"), opened("b.receipt"))
+    assert other.changed == ["contract"]
+    assert [(change.before, change.after) for change in other.components[-1].changes][1:] == [('"rule 1"', '"rule 2"')]
 
 
 def test_scores_on_different_scales_are_not_set_against_each_other(run, here, key):
