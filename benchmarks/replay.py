@@ -1,0 +1,76 @@
+"""A replay against its targets: python benchmarks/replay.py [ATTEMPTS]
+
+The receipt is a `run`, so each attempt has a model event with its request, raw response and cost, and a verdict.
+"""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from corpus import attempts
+from measure import RECEIPTS, best, floor, report, workspace
+
+from evalreceipts.receipts.bodies import AttemptBody
+from evalreceipts.receipts.draft import Draft
+from evalreceipts.receipts.home import signing_key
+from evalreceipts.receipts.items import Item
+from evalreceipts.receipts.manifest import Manifest
+from evalreceipts.receipts.manifest import Task as TaskName
+from evalreceipts.receipts.plan import Arm, Plan
+from evalreceipts.receipts.rows import Subject
+from evalreceipts.replay.judges.protocol import case_of
+from evalreceipts.replay.models.events import model_event
+from evalreceipts.replay.models.prices import PRICES, Price
+from evalreceipts.replay.models.replies import read_reply
+from evalreceipts.replay.models.wire import wire_request
+from evalreceipts.replay.running.task import Task
+
+MODEL, PRICE = "openai/gpt-4o-mini", {"input": "0.15", "output": "0.6"}
+
+
+def write_run(path: Path, count: int) -> Path:
+    """What `receipts run` would write, without a server to wait for."""
+    task, price = Task(name="corpus", judges=["number"]), Price(**PRICE)
+    [judge] = task.bench.judges
+    with Draft(path, signing_key()) as draft:
+        for row in attempts(count):
+            item = Item(row["id"], row["input"], row["target"])
+            request, response = wire_request(MODEL, task.conditions.first_request(item)), completion(row)
+            event = model_event(MODEL, request, response, read_reply(response), price, "https://api.openai.com/v1")
+            body = AttemptBody(output=row["output"], events=[event])
+            draft.add_item(item)
+            draft.add_attempt(item.id, MODEL, 1, body)
+            [verdict] = judge.verdicts(case_of(item, body, MODEL, 1))
+            draft.add_verdict(item.id, (Subject(arm=MODEL),), judge.identity, verdict)
+        plan = Plan(arms=(Arm(MODEL, MODEL),))
+        manifest = Manifest(kind="run", provenance="fixture", capture="live", task=TaskName(task.name), plan=plan)
+        draft.finish(manifest, components=task.conditions.components(), attachments={PRICES: {MODEL: PRICE}})
+    return path
+
+
+def completion(row: dict) -> dict:
+    prompt, written = len(row["input"]) // 4, len(row["output"]) // 4
+    return {
+        "id": f"chatcmpl-{row['id']}",
+        "object": "chat.completion",
+        "created": 1_700_000_000,
+        "model": "gpt-4o-mini-2024-07-18",
+        "choices": [{"index": 0, "message": {"role": "assistant", "content": row["output"]}, "finish_reason": "stop"}],
+        "usage": {"prompt_tokens": prompt, "completion_tokens": written, "total_tokens": prompt + written},
+    }
+
+
+def main(count: int) -> None:
+    with workspace() as folder:
+        receipt = write_run(folder / "run.receipt", count)
+        found = json.loads(subprocess.check_output([RECEIPTS, "replay", receipt, "--json"]))
+        print(", ".join(f"{check['derived']:,} {check['name']}" for check in found["checks"]), "derived")
+        least, verified, replayed = best([floor(receipt), [RECEIPTS, "verify", receipt], [RECEIPTS, "replay", receipt]])
+        print(f"floor: {least}\nverify: {verified}\nreplay, which verifies first: {replayed}")
+        report("replay CPU / floor CPU", replayed.cpu / least.cpu, at_most=8)
+        report("replay MiB, largest process", replayed.mib, at_most=256)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 100_000)

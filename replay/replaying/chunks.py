@@ -1,0 +1,40 @@
+"""Replay one stored chunk. This is all that a replay sends to a worker."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+
+from evalreceipts.replay.judges.bench import case_or_cause
+from evalreceipts.replay.judges.protocol import Cell
+from evalreceipts.replay.replaying.attempts import Making, check_attempt
+from evalreceipts.replay.replaying.findings import Findings
+from evalreceipts.replay.replaying.rebuilding import Seat, SeatKey
+from evalreceipts.replay.replaying.verdicts import Stored, check_spend, check_verdicts
+from evalreceipts.verify.chunk import Chunk
+
+
+def replay_chunk(seats: Sequence[Seat], task: tuple[Making, Chunk]) -> Findings:
+    # What a user's solver or judge prints must not end up in the command's JSON.
+    with redirect_stdout(sys.stderr):
+        return _replayed(seats, *task)
+
+
+def _replayed(seats: Sequence[Seat], making: Making, chunk: Chunk) -> Findings:
+    found, rows = Findings(), chunk.rows()
+    items = {row.id: item for row, item in zip(rows.items, chunk.items(rows.items), strict=True)}
+    by_key = {(seat.entry.digest, seat.entry.round): seat for seat in seats}
+    given: defaultdict[Cell, dict[SeatKey, list[Stored]]] = defaultdict(dict)
+    for stored in zip(rows.verdicts, chunk.verdict_bodies(rows.verdicts), strict=True):
+        verdict = stored[0]
+        subject, key = verdict.subjects[0], (verdict.judge, verdict.round)
+        cell = verdict.item, subject.arm, subject.repeat
+        if len(verdict.subjects) == 1 and not subject.seat and not subject.receipt:
+            given[cell].setdefault(key, []).append(stored)
+        elif check_spend(stored, by_key[key], cell, found):
+            found.count("verdicts", "other_case")
+    for row, body in zip(rows.attempts, chunk.attempt_bodies(rows.attempts), strict=True):
+        cell, item = (row.item, row.arm, row.repeat), items[row.item]
+        check_attempt(row, item, body, making, found)
+        check_verdicts(cell, case_or_cause(item, body, *cell[1:]) if row.body else None, given[cell], seats, found)
+    return found

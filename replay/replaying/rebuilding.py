@@ -1,0 +1,100 @@
+"""Who judges in a replay: judges rebuilt from their stored definitions, and the user's own copies of any others."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.plan import JudgeEntry
+from evalreceipts.receipts.salts import decode_blob
+from evalreceipts.receipts.verdicts import JudgeIdentity
+from evalreceipts.replay.judges.blend import Blend
+from evalreceipts.replay.judges.builtin import rebuild_judge
+from evalreceipts.replay.judges.given import GivenVerdicts
+from evalreceipts.replay.judges.protocol import Judge
+from evalreceipts.replay.models.prices import PRICES
+from evalreceipts.replay.replaying.calls import Prices, prices_in
+from evalreceipts.verify.verified import Verified
+
+# A judge's digest and round.
+SeatKey = tuple[str, int]
+
+
+class Seat(NamedTuple):
+    """One judge's sitting. With no `judge`, `gap` says why its verdicts cannot be derived."""
+
+    entry: JudgeEntry
+    judge: Judge | Blend | None
+    gap: str
+    # None where another harness may have made its calls.
+    prices: Prices | None
+    # Whether the toolkit seated it, and so showed it every attempt just as that is stored.
+    ours: bool
+
+
+class _Part(msgspec.Struct):
+    judge: str
+    criterion: str
+    weight: str
+
+
+class _BlendDefinition(msgspec.Struct):
+    parts: list[_Part]
+
+
+def seats_of(receipt: Verified, own: Mapping[SeatKey, Judge], *, our_run: bool) -> list[Seat]:
+    """Blends come last, after their parts."""
+    entries = sorted(receipt.manifest.plan.judges, key=lambda entry: entry.kind == "blend")
+    prices: dict[int, Prices] = {}
+    seats = []
+    for entry in entries:
+        redacted = receipt.blob(entry.digest) is None
+        rebuilt = None if redacted else _rebuilt(receipt, entry)
+        judge = own.get((entry.digest, entry.round)) or rebuilt
+        if rebuilt and entry.round not in prices:
+            prices[entry.round] = _prices(receipt, entry.round, our_run)
+        gap = "redacted" if redacted else "own_judge"
+        seats.append(Seat(entry, judge, gap, prices.get(entry.round) if rebuilt else None, our_run or entry.round > 0))
+    return seats
+
+
+def own_seats(entries: Sequence[JudgeEntry], judge: Judge | Blend) -> list[SeatKey]:
+    """The sittings that a user's judge stands in for: those of its content, or else the latest of its name."""
+    identity = judge.identity
+    same = [entry for entry in entries if entry.digest == identity.digest]
+    named = sorted((entry for entry in entries if entry.name == identity.name), key=lambda entry: entry.round)
+    return [(entry.digest, entry.round) for entry in same or named[-1:]]
+
+
+def _prices(receipt: Verified, round: int, our_run: bool) -> Prices:
+    """Another harness may have given the name "prices" to anything."""
+    return prices_in(receipt, f"{PRICES}/{round}" if round else PRICES) if round or our_run else {}
+
+
+def _rebuilt(receipt: Verified, entry: JudgeEntry) -> Judge | Blend | None:
+    definition = receipt.judge_definition(entry)
+    if entry.kind == "blend":
+        return _blend(receipt, entry, definition)
+    return rebuild_judge(entry, definition)
+
+
+def _blend(receipt: Verified, entry: JudgeEntry, definition: Any) -> Blend | None:
+    """A blend needs only its parts' identities, so it is rebuilt even where they cannot be."""
+    try:
+        parts = msgspec.convert(definition, _BlendDefinition).parts
+        identities = {
+            part.judge: _identity(receipt, receipt.manifest.plan.judge(part.judge, entry.round)) for part in parts
+        }
+        weights = {f"{identities[p.judge].name}/{p.criterion}".removesuffix("/"): p.weight for p in parts}
+        blend = Blend(entry.name, [GivenVerdicts(identity, {}) for identity in identities.values()], weights)
+        for part in parts:
+            identities[part.judge].scale_of(part.criterion)
+        return blend if blend.identity.digest == entry.digest and blend.identity.weights == entry.weights else None
+    except (BadInput, msgspec.ValidationError, LookupError, TypeError, ValueError, AttributeError):
+        return None
+
+
+def _identity(receipt: Verified, entry: JudgeEntry) -> JudgeIdentity:
+    content = decode_blob(receipt.blob(entry.digest) or b"{}", f"the judge {entry.name!r}")
+    return JudgeIdentity(entry.name, verbatim=True, **content)

@@ -1,0 +1,179 @@
+"""Replay a receipt: derive its rows again from its bodies, and say what could not be derived."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+import msgspec
+
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.files import PathLike
+from evalreceipts.receipts.work import INLINE, Work
+from evalreceipts.replay.judges.bench import Bench
+from evalreceipts.replay.judges.loading import JudgeSpec, load_judge
+from evalreceipts.replay.judges.protocol import Judge
+from evalreceipts.replay.models.prices import PRICES
+from evalreceipts.replay.replaying.attempts import Making, Player
+from evalreceipts.replay.replaying.calls import prices_in
+from evalreceipts.replay.replaying.chunks import replay_chunk
+from evalreceipts.replay.replaying.findings import Divergence, Findings, Objective, ReplayCheck, Topic
+from evalreceipts.replay.replaying.own_task import compare_task, expected_arms
+from evalreceipts.replay.replaying.rebuilding import SeatKey, own_seats, seats_of
+from evalreceipts.replay.replaying.studies import check_studies
+from evalreceipts.replay.running.conditions import stored_conditions
+from evalreceipts.replay.running.task import Task
+from evalreceipts.replay.running.task_file import load_task
+from evalreceipts.sealing.requests import check_requests
+from evalreceipts.verify.checks import Check, not_checked
+from evalreceipts.verify.chunk import Chunk
+from evalreceipts.verify.verified import Redacted, Verified
+
+Outcome = Literal["reproduced", "diverged", "incomplete", "nothing_to_replay"]
+
+_TOPICS: tuple[Topic, ...] = ("attempts", "calls", "outputs", "tools", "verdicts")
+_PATIENCE = 100
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """`reproduced` means that something was derived and nothing diverged: `checks` say how much was not checked.
+
+    `incomplete` means that a required check could not be made. `divergences` holds the first few of each check.
+    """
+
+    receipt: Verified
+    outcome: Outcome
+    checks: tuple[ReplayCheck, ...]
+    divergences: tuple[Divergence, ...]
+    objective: Objective
+    # Whether the user's own solver or judges were executed.
+    own_code: bool
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome == "reproduced"
+
+
+def replay(
+    receipt: Verified,
+    *,
+    task: Task | PathLike | None = None,
+    judges: Iterable[JudgeSpec] = (),
+    models: Sequence[str] = (),
+    given: Sequence[Verified] = (),
+    require: Iterable[str] = (),
+    work: Work = INLINE,
+) -> Replayed:
+    """No model is called, no tool runs, and no code comes from the receipt.
+
+    `task` and `judges` are the caller's own code, which is run against the recorded responses; `models` are those
+    that the task should have called. `given` are reveals, and receipts that a study cites.
+    """
+    manifest = receipt.manifest
+    task = task if task is None or isinstance(task, Task) else load_task(task)
+    if models and task is None:
+        raise BadInput("a replay calls no model: --model only says which one your --task should have called")
+    own = _own_judges(receipt, task, [judges] if isinstance(judges, str) else judges)
+    found = Findings()
+    checks: list[ReplayCheck] = []
+    if manifest.plan.attempts or task:
+        making = _making(receipt, task, [models] if isinstance(models, str) else models)
+        if task:
+            compare_task(receipt, task, making.recorded, found)
+        _derive(receipt, making, own, found, work)
+        topics: list[Topic] = [*_TOPICS, "task"] if task else [*_TOPICS]
+        checks += map(found.check, topics)
+        checks += map(_uncounted, _inputs(receipt, given, bool(task) and checks[2].status == "passed", work))
+    studied = check_studies(receipt, given, work)
+    checks += map(_uncounted, studied)
+    checks = checks or [_uncounted(not_checked("attempts", f"a receipt of kind {manifest.kind} has none"))]
+    outcome: Outcome = "reproduced"
+    if any(check.status == "failed" for check in checks):
+        outcome = "diverged"
+    elif not any(found.counts[topic, "derived"] for topic in _TOPICS) and all(c.status != "passed" for c in studied):
+        outcome = "nothing_to_replay"
+    demanded = _demanded(checks, set(require))
+    order: list[Topic] = ["outputs", "task", "verdicts", "attempts", "calls", "tools"]
+    named = tuple(divergence for topic in order for divergence in found.named.get(topic, ()))
+    outcome = "incomplete" if outcome == "reproduced" and demanded != checks else outcome
+    return Replayed(receipt, outcome, tuple(demanded), named, Objective(**found.objective), bool(task or own))
+
+
+def _own_judges(receipt: Verified, task: Task | None, specs: Iterable[JudgeSpec]) -> dict[SeatKey, Judge]:
+    entries = receipt.manifest.plan.judges
+    own: dict[SeatKey, Judge] = {}
+    for judge in task.bench.judges if task else ():
+        first = [entry for entry in entries if entry.round == 0 or entry.digest == judge.identity.digest]
+        own |= dict.fromkeys(own_seats(first, judge), judge)
+    for judge in Bench(map(load_judge, specs)).judges:
+        if not (seats := own_seats(entries, judge)):
+            names = ", ".join(dict.fromkeys(entry.name for entry in entries[:50])) or "none"
+            raise BadInput(f"{receipt.path} has no judge like {judge.identity.name!r}; its judges are: {names}")
+        own |= dict.fromkeys(seats, judge)
+    return own
+
+
+def _making(receipt: Verified, task: Task | None, models: Sequence[str]) -> Making:
+    arms = receipt.manifest.plan.arms
+    try:
+        recorded, redacted = stored_conditions(receipt), False
+    except Redacted:
+        recorded, redacted = None, True
+    by_name, player = {arm.name: arm for arm in arms}, None
+    if task is not None:
+        if recorded is None and not (redacted and arms):
+            raise BadInput(
+                f"`receipts run` did not make {receipt.path}, so there is no task to play against it; "
+                "leave out --task, and give any Python judge of yours with --judge"
+            )
+        player = Player(task.conditions, task.solver, expected_arms(arms, models), patience=1)
+    elif recorded is not None and recorded.config.solver == "chat":
+        player = Player(recorded, None, by_name, _PATIENCE)
+    return Making(by_name, recorded, prices_in(receipt, PRICES) if recorded or task else None, player, redacted)
+
+
+def _derive(receipt: Verified, making: Making, own: dict[SeatKey, Judge], found: Findings, work: Work) -> None:
+    seats = seats_of(receipt, own, our_run=making.recorded is not None)
+    stops = making.player if making.player and making.player.patience == 1 else None
+    if stops or not all(judge.portable for judge in own.values()):
+        work = replace(work, executor=None)
+
+    def tasks() -> Iterator[tuple[Making, Chunk]]:
+        for chunk in receipt.chunks:
+            stopped = stops and found.counts["outputs", "diverged"]
+            yield making._replace(player=stops._replace(patience=0)) if stops and stopped else making, chunk
+
+    for part in work.map(partial(replay_chunk, seats), tasks(), "Replaying", len(receipt.chunks)):
+        found.merge(part)
+
+
+def _inputs(receipt: Verified, given: Sequence[Verified], own_requests: bool, work: Work) -> list[Check]:
+    commitment = receipt.manifest.parent("commitment")
+    reveals = [other for other in given if other.manifest.kind == "reveal"]
+    for reveal in reveals:
+        if reveal.manifest.parent("reveals") not in receipt.lineage:
+            raise BadInput(f"{reveal.path} does not reveal a commitment that {receipt.path} names")
+    if commitment is None:
+        return []
+    reveals = [reveal for reveal in reveals if reveal.manifest.parent("reveals") == commitment]
+    check = check_requests(receipt, [*reveals, receipt], work=work)
+    if check.status == "failed" and own_requests:
+        return [not_checked("inputs", "your own task makes these requests from the items without quoting them")]
+    return [check]
+
+
+def _uncounted(check: Check) -> ReplayCheck:
+    return ReplayCheck(check.name, check.status, check.detail)
+
+
+def _demanded(checks: list[ReplayCheck], required: set[str]) -> list[ReplayCheck]:
+    names = [check.name for check in checks]
+    for name in sorted(required.difference(names)):
+        raise BadInput(f"this replay has no check named {name!r}; its checks are {', '.join(names)}")
+    return [
+        msgspec.structs.replace(check, status="failed", detail=f"required, but {check.detail}")
+        if check.name in required and check.status == "not_checked"
+        else check
+        for check in checks
+    ]

@@ -1,0 +1,168 @@
+"""Derive the verdicts on one attempt: from its output, from a judge's raw replies, or from a blend's parts."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from evalreceipts.receipts.bodies import Event, ModelEvent, VerdictBody
+from evalreceipts.receipts.credentials import REMOVED
+from evalreceipts.receipts.derive import tripwire_names, usage
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.rows import Cause, VerdictRow
+from evalreceipts.receipts.verdicts import Verdict
+from evalreceipts.replay.judges.blend import Blend
+from evalreceipts.replay.judges.protocol import Case, Cell, Judge, Reply, withheld
+from evalreceipts.replay.replaying.calls import check_calls, request_difference
+from evalreceipts.replay.replaying.findings import Findings, differing_fields, only_credentials_differ
+from evalreceipts.replay.replaying.rebuilding import Seat, SeatKey
+
+Stored = tuple[VerdictRow, VerdictBody | None]
+# "derived", a gap, or how the verdicts differ: in words, and as the recorded and the derived values.
+_Result = str | tuple[str, Any]
+
+_SPEND = ("costs", "retries", "tokens", "tokens_partial")
+
+
+def check_spend(stored: Stored, seat: Seat, cell: Cell, found: Findings) -> bool:
+    """Whoever the judge is, its row's cost follows from its events. Returns False if it does not."""
+    row, body = stored
+    if body is None and row.body:
+        found.count("calls", "hidden", bool(row.costs or row.tokens))
+        return True
+    events = body.events if body else ()
+    if not (events or row.costs or row.tokens or row.retries or row.tokens_partial):
+        return True
+    check_calls(events, seat.prices, found, cell, seat.entry.name)
+    sides = differing_fields(row, msgspec.structs.replace(row, **usage(list(events), judging=True)), _SPEND)
+    if sides[0]:
+        found.diverged("verdicts", cell, f"the events give other {' and '.join(sides[0])}", sides, seat.entry.name)
+    return not sides[0]
+
+
+def check_verdicts(
+    cell: Cell,
+    case: Case | Cause | None,
+    given: Mapping[SeatKey, list[Stored]],
+    seats: Sequence[Seat],
+    found: Findings,
+) -> None:
+    """`case` is None for an attempt that never ran."""
+    derived: set[SeatKey] = set()
+    for seat in seats:
+        entry = seat.entry
+        result: _Result
+        stored = given.get(key := (entry.digest, entry.round), ())
+        faulty = False
+        for one in stored:
+            faulty |= not check_spend(one, seat, cell, found)
+        if faulty:
+            continue
+        if not stored:
+            if not seat.ours or case is None or entry.sample:
+                continue
+            result = "its verdict is missing", None
+        elif seat.judge is None:
+            result = seat.gap
+        elif isinstance(seat.judge, Blend):
+            result = _blended(seat.judge, entry.round, stored, given, derived)
+        else:
+            result = _judged(seat.judge, seat, case or "no_output", stored)
+        if isinstance(result, str):
+            found.count("verdicts", result, len(stored))
+            if result == "derived":
+                derived.add(key)
+                found.objective["derived"] += len(stored) * (entry.basis == "objective")
+        else:
+            found.objective["diverged"] += entry.basis == "objective"
+            found.diverged("verdicts", cell, result[0], result[1], entry.name)
+
+
+def _judged(judge: Judge, seat: Seat, case: Case | Cause, stored: Sequence[Stored]) -> _Result:
+    if case == "redacted":
+        return "redacted"
+    if stored[0][0].cause == "redacted" and (seat.entry.round or not seat.ours):
+        return "unseen"
+    if isinstance(case, str):
+        result = _compared(stored, (withheld(case),))
+        # A harness of one's own may well mark an attempt that left nothing to judge.
+        return result if seat.ours or result == "derived" else "other_case"
+    replies: Sequence[Reply] = ()
+    try:
+        if questions := judge.questions(case):
+            if any(row.body and body is None for row, body in stored):
+                return "redacted"
+            replies = _replies([event for _, body in stored if body for event in body.events])
+            if len(replies) != len(questions):
+                sides = {"replies": len(replies)}, {"replies": len(questions)}
+                return ("the judge's reply is missing", sides) if seat.ours else "no_calls"
+        for question, reply in zip(questions, replies, strict=True):
+            assert isinstance(reply[-1], ModelEvent)
+            if differing := request_difference(reply[-1], question.model, question.request):
+                if only_credentials_differ(*differing):
+                    return "credential"
+                return _excused(seat, case) or ("the judge's request differs", differing)
+        result = _compared(stored, judge.verdicts(case, replies))
+    except BadInput as error:
+        return "the judge cannot have sat", ({}, {"error": str(error)})
+    if isinstance(result, str) or replies:
+        return result
+    # Only round 0 saw the output before its credentials were removed.
+    if not seat.entry.round and REMOVED in case.text:
+        return "credential"
+    return _excused(seat, case) or result
+
+
+def _excused(seat: Seat, case: Case) -> str | None:
+    """An item is stored with its keys sorted, and another harness's judge read them in the order given."""
+    if not seat.ours and any(map(_has_mapping, (case.input if seat.entry.model else None, case.target))):
+        return "other_case"
+    return None
+
+
+def _has_mapping(value: Any) -> bool:
+    return isinstance(value, dict) or (isinstance(value, list | tuple) and any(map(_has_mapping, value)))
+
+
+def _blended(
+    blend: Blend, round: int, stored: Sequence[Stored], given: Mapping[SeatKey, list[Stored]], derived: set[SeatKey]
+) -> _Result:
+    digests = [part.identity.digest for part in blend.parts]
+    said = {
+        digest: [
+            Verdict(row.outcome, row.value, cause=row.cause, criterion=row.criterion)
+            for row, _ in given.get((digest, round), ())
+            if not row.variant and row.trial == 1
+        ]
+        for digest in digests
+    }
+    try:
+        result = _compared(stored, (blend.verdict(said),))
+    except (ArithmeticError, BadInput):
+        return "own_judge"
+    return "parts" if result == "derived" and any((digest, round) not in derived for digest in digests) else result
+
+
+def _replies(events: list[Event]) -> list[Reply]:
+    ends = [place + 1 for place, event in enumerate(events) if type(event) is ModelEvent]
+    return [events[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def _compared(stored: Sequence[Stored], verdicts: Sequence[Verdict]) -> _Result:
+    if len(stored) == len(verdicts) == 1 and _mark(stored[0][0]) == _mark(verdicts[0]):
+        return "derived"
+    recorded, derived = _marks([row for row, _ in stored]), _marks(verdicts)
+    return "derived" if recorded == derived else ("the evidence gives another verdict", (recorded, derived))
+
+
+def _mark(said: Verdict | VerdictRow) -> tuple[Any, ...]:
+    tripwires = tripwire_names(said.tripwires) if said.tripwires else ()
+    return said.criterion, said.variant, said.trial, said.outcome, said.value, said.preferred, said.cause, tripwires
+
+
+def _marks(verdicts: Sequence[Verdict | VerdictRow]) -> dict[str, str]:
+    marks = {}
+    for criterion, variant, trial, *outcome, tripwires in map(_mark, verdicts):
+        name = " ".join(filter(None, ["verdict", criterion, variant, f"trial {trial}" * (trial != 1)]))
+        marks[name] = " ".join(str(part) for part in (*outcome, *tripwires) if part is not None)
+    return marks

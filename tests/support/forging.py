@@ -1,0 +1,66 @@
+"""A publisher who edits rows and bodies, mends every digest and sum, and signs the result."""
+
+from pathlib import Path
+
+import msgspec
+
+from evalreceipts.receipts.chunks import PackedChunk, pack_stream
+from evalreceipts.receipts.derive import attempt_row
+from evalreceipts.receipts.digests import digest_of
+from evalreceipts.receipts.home import signing_key
+from evalreceipts.receipts.values import encode_value
+from evalreceipts.receipts.writer import write_receipt
+from evalreceipts.verify.trust import Trust
+from evalreceipts.verify.verifier import open_receipt
+
+replace = msgspec.structs.replace
+
+
+def forge(source, item, *, row=None, body=None, verdict=None, verdict_body=None, output="forged.receipt"):
+    """Each edit maps a record of `item` to its forged form. A forged `body` gets the row that follows from it.
+
+    A `verdict` edit that returns None drops the verdict.
+    """
+    receipt = open_receipt(Path(source), Trust())
+    chunks = []
+    for chunk in receipt.chunks:
+        rows = chunk.rows()
+        attempts, verdicts = [], []
+        for one, content in zip(rows.attempts, chunk.attempt_bodies(rows.attempts), strict=True):
+            content = body(content) if body and one.item == item else content
+            line = encode_value(content)
+            one = attempt_row(one.item, one.arm, one.repeat, content, digest_of(line))
+            attempts.append((row(one) if row and one.item == item else one, line))
+        lines = chunk.body_lines("verdicts", rows.verdicts)
+        for one, line, content in zip(rows.verdicts, lines, chunk.verdict_bodies(rows.verdicts), strict=True):
+            if one.item == item and one.round == receipt.manifest.round:
+                if verdict_body and content:
+                    line = encode_value(verdict_body(content))
+                    one = replace(one, body=digest_of(line))
+                one = verdict(one) if verdict else one
+            verdicts += [(one, line)] if one else []
+        kept = chunk.packed("attempts") if receipt.manifest.round else _packed(attempts)
+        chunks.append(PackedChunk(chunk.entry.first, chunk.packed("items"), kept, _packed(verdicts)))
+    blobs = {digest: receipt.blob(digest) for digest in receipt.manifest.blob_digests()}
+    parents = [_Ancestors(receipt)]
+    return write_receipt(
+        Path(output), receipt.manifest, signing_key(), chunks=chunks, blobs=blobs, parents=parents
+    ).paths[-1]
+
+
+def edit_events(kind, **changes):
+    """An edit of a body, which changes each of its events of one kind."""
+    return lambda body: replace(body, events=[replace(e, **changes) if type(e) is kind else e for e in body.events])
+
+
+def flipped(verdict):
+    return replace(verdict, outcome={"pass": "fail", "fail": "pass"}.get(verdict.outcome, verdict.outcome))
+
+
+def _packed(records):
+    return pack_stream([row for row, _ in records], [line for _, line in records])
+
+
+class _Ancestors:
+    def __init__(self, receipt):
+        self.lineage = {id: ancestor for id, ancestor in receipt.lineage.items() if id != receipt.id}
