@@ -12,7 +12,7 @@ from typing import BinaryIO, NamedTuple
 
 from evalreceipts.receipts import limits
 from evalreceipts.receipts.chunks import member_name
-from evalreceipts.receipts.digests import hex_of
+from evalreceipts.receipts.digests import digest_of, hex_of
 from evalreceipts.receipts.errors import BadInput, Tampered
 from evalreceipts.receipts.files import new_file
 from evalreceipts.receipts.manifest import Manifest
@@ -36,10 +36,15 @@ class Member(NamedTuple):
     crc: int
     # The bytes themselves, for a worker on another machine.
     data: bytes | None = None
+    # The digest of the stored bytes, once their content has been verified. One fast hash then vouches for it again.
+    verified: str = ""
 
     def read(self, limit: int) -> bytes:
         data = self.stored(limit)
-        if zlib.crc32(data) != self.crc:
+        if self.verified:
+            if digest_of(data) != self.verified:
+                raise Tampered(f"{self.name} has changed since it was verified")
+        elif zlib.crc32(data) != self.crc:
             raise Tampered(f"{self.name} is damaged: its bytes do not match the ZIP's checksum")
         return data
 

@@ -28,12 +28,12 @@ from evalreceipts.replay.flips import Flips, find_flips
 from evalreceipts.replay.judges.bench import Bench, Replies
 from evalreceipts.replay.judges.families import Kinship, kinships
 from evalreceipts.replay.judges.loading import JudgeSpec, load_judge
-from evalreceipts.replay.judges.protocol import Cell
+from evalreceipts.replay.judges.protocol import Cell, Seatable, Standing
 from evalreceipts.replay.judging import Sitting, judge_chunk
 from evalreceipts.replay.models import Estimate, Models
 from evalreceipts.replay.models.names import is_fixture
 from evalreceipts.replay.purchase import bought_replies, estimate_calls
-from evalreceipts.verify.chunk import Chunk
+from evalreceipts.verify.chunk import chunks_of
 from evalreceipts.verify.verified import Verified
 
 
@@ -64,6 +64,7 @@ class Extras(NamedTuple):
     parents: tuple[tuple[Relation, Lineage], ...] = ()
     terms: Mapping[str, Any] = {}
     attachments: Mapping[str, Any] = {}
+    fixture: bool = False
 
 
 def rescore(
@@ -84,9 +85,9 @@ def rescore(
     `approve` sees the estimate before any judge is called, and raises to decline. After `Stopped`, the same call
     goes on from the replies that were kept beside `output`.
     """
-    bench, path, models = _bench_for(receipt, judges), Path(output), models or Models()
+    (bench, standings), path, models = _bench_for(receipt, judges), Path(output), models or Models()
     require_free(path, sealed=receipt.manifest.sealed)
-    round = _Round(receipt, bench, label, contract, extras or Extras())
+    round = _Round(receipt, bench, label, contract, _with_standings(extras or Extras(), standings))
     estimate = estimate_calls(receipt, bench, models, path, work)
     if approve is not None:
         approve(estimate)
@@ -101,16 +102,28 @@ def rescore(
 
 def estimate_rescore(receipt: Verified, judges: Iterable[JudgeSpec], models: Models | None = None) -> Estimate:
     """The calls, tokens and cost of a rescore. No model is called."""
-    return estimate_calls(receipt, _bench_for(receipt, judges), models or Models())
+    return estimate_calls(receipt, _bench_for(receipt, judges)[0], models or Models())
 
 
-def _bench_for(receipt: Verified, judges: Iterable[JudgeSpec]) -> Bench:
+def _bench_for(receipt: Verified, judges: Iterable[JudgeSpec]) -> tuple[Bench, list[Standing]]:
     if not receipt.manifest.plan.attempts:
         raise BadInput(f"{receipt.path} is a {receipt.manifest.kind}, and has no outputs to rescore")
-    bench = Bench(map(load_judge, [judges] if isinstance(judges, str) else judges))
+    loaded = [load_judge(spec) for spec in ([judges] if isinstance(judges, str) else judges)]
+    beside = Bench(loaded).identities
+    seats = [judge.seated(receipt, beside) if isinstance(judge, Seatable) else (judge, None) for judge in loaded]
+    bench = Bench(judge for judge, _ in seats)
     if not bench.judges:
         raise BadInput("a rescore needs at least one judge")
-    return bench
+    return bench, [standing for _, standing in seats if standing]
+
+
+def _with_standings(extras: Extras, standings: Iterable[Standing]) -> Extras:
+    parents, terms, fixture = list(extras.parents), dict(extras.terms), extras.fixture
+    for standing in standings:
+        parents += [("cites", cited) for cited in standing.cites if cited.id not in {one.id for _, one in parents}]
+        terms |= {name: {**terms.get(name, {}), **table} for name, table in standing.terms.items()}
+        fixture |= standing.fixture
+    return Extras(tuple(parents), terms, extras.attachments, fixture)
 
 
 class _Round:
@@ -157,7 +170,7 @@ class _Round:
         reasons = {} if manifest.sealed else self._reasons
         return Rescored(
             written,
-            *find_flips(manifest, self._chunks_of(written), work),
+            *find_flips(manifest, chunks_of(manifest, read_members(written.paths[-1])), work),
             redacted=self._unseen["redacted"],
             same_family=[kin for kin in kinships(manifest.plan) if kin.round == self._round],
             withheld=[Withholding(names[judge], cause, *first) for (judge, cause), first in reasons.items()],
@@ -177,7 +190,7 @@ class _Round:
             components={name: digest for name, digest in old.components.items() if name in STORED_COMPONENTS},
         )
         manifest = with_parents(manifest, self._links)
-        fixture = any(is_fixture(identity.model or "") for identity in self._bench.identities)
+        fixture = extras.fixture or any(is_fixture(identity.model or "") for identity in self._bench.identities)
         return msgspec.structs.replace(
             manifest, parents=(*manifest.parents, *promises), provenance="fixture" if fixture else manifest.provenance
         )
@@ -203,10 +216,3 @@ class _Round:
         new = (identity.entry(self._round, self._marked[identity.digest] or None) for identity in identities)
         plan = msgspec.structs.replace(manifest.plan, judges=(*manifest.plan.judges, *new))
         return msgspec.structs.replace(manifest, plan=plan)
-
-    def _chunks_of(self, written: Written) -> list[Chunk]:
-        members = read_members(written.paths[-1])
-        return [
-            Chunk(entry, {s: (members[rows.name], members[bodies.name]) for s, (rows, bodies) in old.members.items()})
-            for entry, old in zip(written.manifest.chunks, self._parent.chunks, strict=True)
-        ]

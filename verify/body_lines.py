@@ -13,14 +13,14 @@ from evalreceipts.receipts.digests import PREFIX
 from evalreceipts.receipts.errors import BadInput, Tampered
 from evalreceipts.receipts.rows import Row, Stream, describe
 
-_NO_BODY_LINE = NO_BODY + b"\n"
+NO_BODY_LINE = NO_BODY + b"\n"
 
 
 def checked_lines(member: Member, stream: Stream, rows: Sequence[Row], *, keep: bool) -> Iterator[bytes | None]:
     """None stands for `null`. Without `keep`, a body that spans blocks is checked but comes back empty."""
     pieces = blocks(member.read(limits.BODIES_BYTES), limits.BODIES_BYTES, member.name)
     block = next(pieces, b"")
-    if len(block) == len(_NO_BODY_LINE) * len(rows) and block == _NO_BODY_LINE * len(rows):
+    if len(block) == len(NO_BODY_LINE) * len(rows) and block == NO_BODY_LINE * len(rows):
         if next(pieces, None) is None:
             return repeat(None, len(rows))
         raise _surplus(member, stream)

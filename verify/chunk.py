@@ -1,6 +1,9 @@
 """One stored chunk. Every read checks what it reads, so a file swapped after `verify` still cannot lie."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from io import BytesIO
 from operator import countOf
 from typing import Any, NamedTuple
 
@@ -18,14 +21,15 @@ from evalreceipts.receipts.chunks import (
     decompress,
     locator,
     locator_weight,
+    member_name,
 )
 from evalreceipts.receipts.digests import digest_of
 from evalreceipts.receipts.errors import BadInput, ReceiptError, Tampered
 from evalreceipts.receipts.items import Item, item_from
-from evalreceipts.receipts.manifest import ChunkEntry, RowsEntry
+from evalreceipts.receipts.manifest import ChunkEntry, Manifest, RowsEntry
 from evalreceipts.receipts.rows import STREAMS, AttemptRow, ItemRow, Row, Stream, VerdictRow, describe, item_of
-from evalreceipts.receipts.values import decode_value
-from evalreceipts.verify.body_lines import checked_lines
+from evalreceipts.receipts.values import decode_value, has_tags
+from evalreceipts.verify.body_lines import NO_BODY_LINE, checked_lines
 
 
 class Chunk(NamedTuple):
@@ -35,11 +39,26 @@ class Chunk(NamedTuple):
     # For each stream, its rows and its bodies.
     members: dict[Stream, tuple[Member, Member]]
 
+    def loaded(self) -> "Chunk":
+        """With its members in memory, so that the bytes which are checked are the bytes which are vouched for."""
+
+        def load(member: Member, limit: int) -> Member:
+            return member._replace(data=member.stored(limit))
+
+        pairs = self.members.items()
+        return Chunk(self.entry, {s: (load(r, limits.ROWS_BYTES), load(b, limits.BODIES_BYTES)) for s, (r, b) in pairs})
+
     def rows(self) -> Rows:
-        return Rows(*(decode_rows(stream, self.row_bytes(stream)) for stream in STREAMS))
+        return Rows(*map(self.stream_rows, STREAMS))
+
+    def stream_rows(self, stream: Stream) -> list[Any]:
+        data = self.row_bytes(stream)
+        return DECODERS[stream].decode_lines(data) if self.members[stream][0].verified else decode_rows(stream, data)
 
     def row_bytes(self, stream: Stream) -> bytes:
         data = self._unchecked_rows(stream)
+        if self.members[stream][0].verified:
+            return data
         if digest_of(data) != self._entry(stream).digest:
             raise Tampered(f"{stream}: {self._difference(stream, data)} ({self.members[stream][0].name})")
         if data.count(b"\n") != self._entry(stream).count:
@@ -58,7 +77,10 @@ class Chunk(NamedTuple):
 
     def body_lines(self, stream: Stream, rows: Sequence[Row]) -> Iterator[bytes | None]:
         """`rows` must be all of the stream's rows in this chunk."""
-        return checked_lines(self.members[stream][1], stream, rows, keep=True)
+        member = self.members[stream][1]
+        if member.verified:
+            return (None if line == NO_BODY_LINE else line[:-1] for line in BytesIO(_unpacked(member)))
+        return checked_lines(member, stream, rows, keep=True)
 
     def count_bodies(self, stream: Stream, rows: Sequence[Row]) -> int:
         """Check the bodies without holding a large one whole, and count those that are present."""
@@ -78,6 +100,11 @@ class Chunk(NamedTuple):
         return decompress(member.read(limits.ROWS_BYTES), limits.ROWS_BYTES, member.name)
 
     def _decoded(self, stream: Stream, rows: Sequence[Row], shape: type[Any]) -> list[Any]:
+        if (member := self.members[stream][1]).verified and not has_tags(data := _unpacked(member)):
+            decode = _body_decoder(shape).decode
+            # The slower way below names the body that is at fault.
+            with suppress(ValueError, msgspec.DecodeError, RecursionError):
+                return [None if line == NO_BODY_LINE else decode(line) for line in BytesIO(data)]
         bodies = []
         for row, line in zip(rows, self.body_lines(stream, rows), strict=True):
             try:
@@ -108,6 +135,20 @@ class Chunk(NamedTuple):
             if (plain * locator_weight(item) - weighted) % LOCATOR_MODULUS == 0:
                 return f"a row of item {item!r} was {verb}"
         return f"rows were {verb} among the {self.entry.items.count:,} items from {self.entry.first!r} on"
+
+
+def chunks_of(manifest: Manifest, members: Mapping[str, Member]) -> tuple[Chunk, ...]:
+    return tuple(
+        Chunk(entry, {s: (members[member_name(s, i, "rows")], members[member_name(s, i, "bodies")]) for s in STREAMS})
+        for i, entry in enumerate(manifest.chunks)
+    )
+
+
+def _unpacked(member: Member) -> bytes:
+    return decompress(member.read(limits.BODIES_BYTES), limits.BODIES_BYTES, member.name)
+
+
+_body_decoder = cache(msgspec.json.Decoder)
 
 
 def _readable_lines(stream: Stream, data: bytes) -> list[tuple[str, bytes]]:

@@ -35,6 +35,8 @@ class ChunkFindings(NamedTuple):
     item_rows: bytes = b""
     tally: Tally | None = None
     bodies: dict[tuple[str, bool], int] = {}
+    # Of each member's stored bytes, by name.
+    digests: dict[str, str] = {}
 
 
 class Findings:
@@ -43,6 +45,7 @@ class Findings:
         # By stream, and by whether the body is present.
         self.bodies: Counter[tuple[str, bool]] = Counter()
         self.tally = Tally()
+        self.digests: dict[str, str] = {}
         self.items_digest = ""
 
 
@@ -61,6 +64,7 @@ def examine(plan: Plan, tasks: Sequence[ChunkTask], work: Work) -> Findings:
             findings.faults.setdefault(check, []).append(fault)
         items.update(found.item_rows)
         findings.bodies.update(found.bodies)
+        findings.digests |= found.digests
         if found.tally is not None:
             findings.tally.merge(found.tally)
     findings.items_digest = PREFIX + items.hexdigest()
@@ -68,7 +72,7 @@ def examine(plan: Plan, tasks: Sequence[ChunkTask], work: Work) -> Findings:
 
 
 def _examine_chunk(plan: Plan, task: ChunkTask) -> ChunkFindings:
-    chunk, faults = task.chunk, {}
+    chunk, faults = task.chunk.loaded(), {}
     try:
         # Step 5: the digest is checked on the stored bytes, before they are parsed.
         data = [chunk.row_bytes(stream) for stream in STREAMS]
@@ -97,7 +101,8 @@ def _examine_chunk(plan: Plan, task: ChunkTask) -> ChunkFindings:
             faults["lineage"] = (
                 f"verdicts of round {round} differ from the parent's, from item {chunk.entry.first!r} on"
             )
-    return ChunkFindings(faults, data[0], tally, bodies)
+    digests = {member.name: digest_of(member.data or b"") for pair in chunk.members.values() for member in pair}
+    return ChunkFindings(faults, data[0], tally, bodies, digests)
 
 
 def _check_place(task: ChunkTask, rows: Rows, shapes: Shapes) -> None:

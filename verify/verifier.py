@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evalreceipts.receipts.archive import Member, read_members
-from evalreceipts.receipts.chunks import member_name
 from evalreceipts.receipts.digests import digest_of
 from evalreceipts.receipts.errors import BadInput, Tampered
 from evalreceipts.receipts.files import PathLike
@@ -15,7 +14,7 @@ from evalreceipts.receipts.work import INLINE, Work
 from evalreceipts.verify import wording
 from evalreceipts.verify.breaches import check_contract
 from evalreceipts.verify.checks import Check, failed, not_checked, passed
-from evalreceipts.verify.chunk import Chunk
+from evalreceipts.verify.chunk import chunks_of
 from evalreceipts.verify.content import Findings, chunk_tasks, examine, summary_difference
 from evalreceipts.verify.header import Opened, check_members, open_ancestors, open_manifest
 from evalreceipts.verify.stamps import StampPolicy, check_stamps
@@ -118,7 +117,7 @@ class _Verification:
         lineage = {self.id: own, **ancestors}
         signers = {id: signers_of(opened.signed, self.trust) for id, opened in lineage.items()}
         manifest = own.ancestor.manifest
-        chunks = _chunks(manifest, members)
+        chunks = chunks_of(manifest, members)
         rescored = _rescored(manifest, ancestors)
         tasks = list(chunk_tasks(chunks, manifest, list(rescored.values())))
         if only_item is not None:
@@ -131,6 +130,7 @@ class _Verification:
         blobs_redacted = self._check_components(manifest, members, findings, whole=only_item is None)
         if any(check.status == "failed" for check in self.checks.values()):
             return None
+        members |= {name: members[name]._replace(verified=digest) for name, digest in findings.digests.items()}
         return Verified(
             path=self.path,
             id=self.id,
@@ -138,7 +138,7 @@ class _Verification:
             signed=own.signed,
             lineage={id: opened.ancestor for id, opened in lineage.items()},
             signers=signers,
-            chunks=chunks,
+            chunks=chunks_of(manifest, members),
             members=members,
             redacted={**{stream: findings.bodies[stream, False] for stream in STREAMS}, "blobs": blobs_redacted},
             has_content=blobs_redacted < len(manifest.blob_digests()) or any(findings.bodies[s, True] for s in STREAMS),
@@ -174,13 +174,6 @@ class _Verification:
             fault = f"the digest of {' and '.join(wrong)} does not follow from the manifest and rows"
             self._note(failed("components", fault) if wrong else wording.components(manifest, redacted))
         return redacted
-
-
-def _chunks(manifest: Manifest, members: Mapping[str, Member]) -> tuple[Chunk, ...]:
-    return tuple(
-        Chunk(entry, {s: (members[member_name(s, i, "rows")], members[member_name(s, i, "bodies")]) for s in STREAMS})
-        for i, entry in enumerate(manifest.chunks)
-    )
 
 
 def _rescored(manifest: Manifest, ancestors: Mapping[str, Opened]) -> dict[str, Manifest]:
