@@ -3,12 +3,13 @@
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
 
 from evalreceipts.receipts.errors import BadInput
-from evalreceipts.receipts.files import PathLike
+from evalreceipts.receipts.files import PathLike, require_new, write_new
 from evalreceipts.receipts.keys import SigningKey
 
 
@@ -24,19 +25,27 @@ def signing_key(key: SigningKey | PathLike | None = None, passphrase: Callable[[
     """The key that the caller named, or the user's default key, which is made on first use."""
     if isinstance(key, SigningKey):
         return key
-    if key is None:
-        key = default_key_path()
-        if not key.exists():
-            _make_default_key(key)
-    return SigningKey.load(key, passphrase)
+    if key is not None:
+        return SigningKey.load(key, passphrase)
+    path = default_key_path()
+    public = Path(f"{path}.pub")
+    if not path.exists():
+        _make_default_key(path, public)
+    found = SigningKey.load(path, passphrase)
+    # Written apart from the key, which another process may already be signing with and so is never taken back.
+    if not public.exists():
+        with suppress(BadInput):
+            write_new(public, f"{found.public.line}\n".encode())
+    return found
 
 
-def _make_default_key(path: Path) -> None:
+def _make_default_key(path: Path, public: Path) -> None:
     try:
-        SigningKey.generate().save(path)
+        require_new(public)
+        write_new(path, SigningKey.generate().openssh(), private=True)
     except BadInput:
         # Another process may have won the race, and then its key is the default.
         if not path.exists():
             raise
     else:
-        print(f"Made your signing key, {path}. Give {path.name}.pub to those who check your work.", file=sys.stderr)
+        print(f"Made your signing key, {path}. Give {public.name} to those who check your work.", file=sys.stderr)

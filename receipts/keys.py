@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from evalreceipts.receipts.errors import BadInput
-from evalreceipts.receipts.files import PathLike, require_new, write_new
+from evalreceipts.receipts.files import PathLike, require_new, together, write_new
 
 _KEY_FILE_BYTES = 1 << 16
 _FIELD = 2**255 - 19
@@ -93,8 +93,9 @@ class SigningKey:
         """Write `path` (mode 0600) and `path.pub`."""
         public_path = Path(f"{os.fspath(path)}.pub")
         require_new(public_path)
-        write_new(Path(path), self.openssh(passphrase), private=True)
-        write_new(public_path, f"{self.public.line}\n".encode())
+        with together():
+            write_new(Path(path), self.openssh(passphrase), private=True)
+            write_new(public_path, f"{self.public.line}\n".encode())
 
     def openssh(self, passphrase: str | None = None) -> bytes:
         lock = (

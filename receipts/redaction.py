@@ -6,6 +6,7 @@ from pathlib import Path
 from evalreceipts.receipts import limits
 from evalreceipts.receipts.archive import Member, blob_name, new_archive, read_members
 from evalreceipts.receipts.chunks import NO_BODY, member_name, pack_bodies
+from evalreceipts.receipts.files import readable
 from evalreceipts.receipts.manifest import Manifest
 from evalreceipts.receipts.rows import STREAMS
 
@@ -23,7 +24,8 @@ def without_blobs(manifest: Manifest) -> dict[str, bytes]:
 def write_public_copy(private: Path, public: Path, manifest: Manifest) -> None:
     """Any body or blob of a sealed receipt may quote an item, so the public copy has none."""
     emptied = without_blobs(manifest) | dict(_without_bodies(manifest))
-    write_members(public, ((name, emptied.get(name, member)) for name, member in read_members(private).items()))
+    members = read_members(readable(private))
+    write_members(public, ((name, emptied.get(name, member)) for name, member in members.items()))
 
 
 def _without_bodies(manifest: Manifest) -> Iterator[tuple[str, bytes]]:

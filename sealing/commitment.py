@@ -13,7 +13,7 @@ from evalreceipts.receipts.chunking import SCHEMA, staged_chunks
 from evalreceipts.receipts.chunks import encode_row
 from evalreceipts.receipts.draft import with_parents
 from evalreceipts.receipts.errors import BadInput
-from evalreceipts.receipts.files import PathLike, require_new
+from evalreceipts.receipts.files import PathLike, require_new, together
 from evalreceipts.receipts.home import signing_key
 from evalreceipts.receipts.items import Item, as_item, require_name
 from evalreceipts.receipts.journal import Journal
@@ -69,8 +69,9 @@ def commit(
         day = release.date() if isinstance(release, datetime.datetime) else release
         terms = stored(CommitmentTerms(procedure=procedure, release=day, draw=drawn))
         rows = stack.enter_context(closing(scratch_journal(SCHEMA)))
-        write_vault(vault, HOLDS, _vault_lines(chosen, seed, rows), key=signer, to=to)
-        try:
+        # The vault is named first, since a commitment without one can never be opened.
+        with together():
+            write_vault(vault, HOLDS, _vault_lines(chosen, seed, rows), key=signer, to=to)
             return write_receipt(
                 output,
                 msgspec.structs.replace(manifest, terms=terms),
@@ -79,11 +80,6 @@ def commit(
                 parents=[contract] if contract else [],
                 work=work,
             )
-        except BaseException:
-            # A commitment that has lost its vault can never be opened, so the vault goes only if there is none.
-            if not output.exists():
-                vault.unlink()
-            raise
 
 
 def _vault_lines(items: Iterable[Item], seed: str | None, rows: Journal) -> Iterator[bytes]:
