@@ -90,6 +90,8 @@ def name(value: Any) -> str:
 
 
 def count(value: Any) -> int | None:
+    if type(value) is str:
+        value = number(value)
     return int(value) if type(value) in (int, float) and 0 <= value <= _LARGEST_COUNT else None
 
 

@@ -107,12 +107,11 @@ class _Results:
         for row in sorted(self.rows, key=lambda row: at(row, "testCase", "provider") is not None):
             first.setdefault(self._key(row), row)
         first = dict(sorted(first.items()))
-        labels = list(
-            dict.fromkeys([*map(_label, self._columns), *(_label(row.get("prompt")) for row in first.values())])
-        )
+        used = {key: _label(self._column(key)) or _label(row.get("prompt")) for key, row in first.items()}
+        labels = list(dict.fromkeys([*map(_label, self._columns), *used.values()]))
         arms, uses = {}, Counter[str]()
         for key, row in first.items():
-            label, column = _label(row.get("prompt")), self._column(key)
+            label, column = used[key], self._column(key)
             self.templates[key] = column.get("raw", label)
             # Names are public, and a prompt's label is usually the prompt itself.
             called = _provider_name(row) + (f" / prompt {labels.index(label) + 1}" if len(labels) > 1 else "")
@@ -180,9 +179,10 @@ class _Results:
             metrics = mapping(self._column(key).get("metrics"))
             tests = sum(count(metrics.get(tally)) or 0 for tally in _TALLIES)
             for figure, score, total in (("pass rate", "success", "testPassCount"), ("mean score", "score", "score")):
-                if tests and (value := number(metrics.get(total))) is not None:
-                    note = self._gap(held[key], tests)
-                    yield Stated(name=figure, value=decimal(value / tests), arm=arm.name, score=score, note=note)
+                if tests and total in metrics:
+                    value, note = number(metrics[total]), self._gap(held[key], tests)
+                    mean = None if value is None else decimal(value / tests)
+                    yield Stated(name=figure, value=mean, arm=arm.name, score=score, note=note)
         if tests := sum(count(self._stats.get(tally)) or 0 for tally in ("successes", "failures", "errors")):
             rate = decimal((count(self._stats.get("successes")) or 0) / tests)
             yield Stated(name="pass rate", value=rate, score="success", note=self._gap(len(self.rows), tests))

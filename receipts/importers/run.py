@@ -16,6 +16,7 @@ from evalreceipts.receipts.journal import Journal
 from evalreceipts.receipts.manifest import Component, Stated, Task
 from evalreceipts.receipts.plan import Arm
 from evalreceipts.receipts.verdicts import JudgeIdentity, Verdict
+from evalreceipts.receipts.work import Work
 
 UNKNOWN = "unknown"
 Completion = Literal["complete", "cancelled", "error"]
@@ -26,6 +27,8 @@ _PASS_FAIL = re.compile(r"(?:^|_)(?:acc|accuracy|em|match|pass|correct|correctne
 
 
 class Sink(Protocol):
+    work: Work
+
     def attempt(self, item: Item, arm: str, repeat: int, body: AttemptBody, marks: Marks) -> None: ...
 
     def verdicts(self, item_id: str, arm: str, repeat: int, marks: Marks) -> None:

@@ -2,9 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from blake3 import blake3
@@ -59,7 +58,8 @@ def write_runs(runs: Sequence[Run], path: Path, options: ImportOptions, key: Sig
             },
             attachments={"headers": [found.header for found in findings]},
             parents=[("contract", options.contract)] if options.contract else [],
-            work=work,
+            # A log's bodies are large, and cost more to send to a worker than to compress here.
+            work=Work(progress=work.progress),
         )
 
 
@@ -96,7 +96,7 @@ def _shared_or_by_arm(arms: list[str], values: list[Any]) -> Any:
 
 class _Filler(Sink):
     def __init__(self, draft: Draft, options: ImportOptions, key: SigningKey, work: Work) -> None:
-        self._draft, self._options, self._key, self._work = draft, options, key, work
+        self._draft, self._options, self._key, self.work = draft, options, key, work
         self._salted: dict[str, JudgeIdentity] = {}
         self._unseen_tags = set(options.tags)
         self._twins: Counter[tuple[str, str, int]] = Counter()
@@ -104,27 +104,34 @@ class _Filler(Sink):
         self.repeats: set[int] = set()
 
     def attempt(self, item: Item, arm: str, repeat: int, body: AttemptBody, marks: Marks) -> None:
-        given_id, stored_arm = item.id, _arm_name(arm, self._options)
-        # Older harnesses let two samples share an ID, and counted both.
-        while self._draft.has_attempt(item.id, stored_arm, repeat):
-            self._twins[given_id, arm, repeat] += 1
-            item = msgspec.structs.replace(item, id=f"{given_id}#{self._twins[given_id, arm, repeat] + 1}")
-        if tags := {
-            tag: text for tag in self._options.tags if (text := name(item.metadata.get(tag, body.metadata.get(tag))))
-        }:
+        stored_arm = _arm_name(arm, self._options)
+        named = ((tag, name(item.metadata.get(tag, body.metadata.get(tag)))) for tag in self._options.tags)
+        if tags := {tag: text for tag, text in named if text}:
             item = msgspec.structs.replace(item, tags=item.tags | tags)
             self._unseen_tags -= tags.keys()
-        try:
-            self._items += self._draft.add_item(item)
-        except Duplicate:
-            if self._options.sealed_set is not None:
-                raise
+        given_id, state = item.id, self._add_item(item)
+        # Older harnesses let two samples share an ID, and counted both.
+        while state != "new" and self._draft.has_attempt(item.id, stored_arm, repeat):
+            self._twins[given_id, arm, repeat] += 1
+            item = msgspec.structs.replace(item, id=f"{given_id}#{self._twins[given_id, arm, repeat] + 1}")
+            state = self._add_item(item)
+        if state == "differs":
             varied = {"input": item.input, "target": item.target, "metadata": item.metadata}
             body = msgspec.structs.replace(body, metadata=body.metadata | {"item_in_this_attempt": varied})
         self._draft.add_attempt(item.id, stored_arm, repeat, body)
         self.verdicts(item.id, arm, repeat, marks)
         self.repeats.add(repeat)
         self._attempts += 1
+
+    def _add_item(self, item: Item) -> Literal["new", "known", "differs"]:
+        try:
+            new = self._draft.add_item(item)
+        except Duplicate:
+            if self._options.sealed_set is not None:
+                raise
+            return "differs"
+        self._items += new
+        return "new" if new else "known"
 
     def verdicts(self, item_id: str, arm: str, repeat: int, marks: Marks) -> None:
         subjects = (Subject(arm=_arm_name(arm, self._options), repeat=repeat),)
@@ -134,8 +141,7 @@ class _Filler(Sink):
     def planned_item(self, item_id: str) -> None:
         # A commitment names its own items, and refuses a run that lacks any.
         if self._options.sealed_set is None:
-            with suppress(Duplicate):
-                self._items += self._draft.add_item(Item(item_id, None))
+            self._add_item(Item(item_id, None))
 
     def planned_judge(self, judge: JudgeIdentity) -> None:
         self._draft.add_judge(self._published(judge))
@@ -151,7 +157,7 @@ class _Filler(Sink):
         return self._salted[judge.name]
 
     def progress(self, share: float) -> None:
-        self._work.report("Reading", share)
+        self.work.report("Reading", share)
 
     def require_sound(self, cells: int) -> None:
         if not self._items:
@@ -166,7 +172,7 @@ class _Shape(Sink):
     """A digest of a run's items, repeats and judges that does not depend on their order."""
 
     def __init__(self, arm: str, work: Work) -> None:
-        self._arm, self._work, self._sum = arm, work, 0
+        self._arm, self.work, self._sum = arm, work, 0
         self._judges: set[str] = set()
 
     @classmethod
@@ -194,7 +200,7 @@ class _Shape(Sink):
         self._judges.add(judge.digest)
 
     def progress(self, share: float) -> None:
-        self._work.report("Surveying", share)
+        self.work.report("Surveying", share)
 
     def _add(self, value: Any) -> None:
         self._sum += int.from_bytes(blake3(encode_value(value, sort_keys=True)).digest())

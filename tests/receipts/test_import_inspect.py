@@ -216,5 +216,7 @@ def test_damage_is_named(receipt_of, tmp_path):
         path.write_bytes(damaged)
         with pytest.raises(BadInput, match=why):
             receipt_of(path)
+    with pytest.raises(BadInput, match="chunked"):
+        receipt_of(write_archive(path, members(TOOLS) | {"samples/3_epoch_1/sample.json": {}}))
     with pytest.raises(BadInput, match="no samples"):
         receipt_of(inspect_document("tools.eval") | {"samples": None})

@@ -1,6 +1,8 @@
 import json
+import multiprocessing
 import shutil
 import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 from commandline import receipts
@@ -24,6 +26,7 @@ from harness_logs import (
 from evalreceipts.receipts import limits
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.importers.sources import import_results
+from evalreceipts.receipts.work import Work
 from evalreceipts.sealing.commitment import commit
 from evalreceipts.sealing.sealed_set import open_sealed_set
 from evalreceipts.verify.verifier import open_receipt
@@ -177,6 +180,13 @@ def many_lm_eval_samples(folder, count):
     _, samples, _ = lm_eval_copy(folder)
     write_lines(samples, [row | {"doc_id": id} for row in read_lines(samples)[:1] for id in range(count)])
     return samples
+
+
+def test_workers_do_not_change_the_id(tmp_path, key):
+    source = many_inspect_samples(tmp_path, 300)
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        [shared_out] = import_results(source, tmp_path / "a", key=key, work=Work(pool)).written
+    assert shared_out.id == imported(source, tmp_path, key)[0].id
 
 
 @pytest.mark.parametrize("make", [many_inspect_samples, many_lm_eval_samples])

@@ -1,6 +1,9 @@
 """An Inspect log of any version, as .eval or as JSON."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -8,7 +11,7 @@ from evalreceipts.receipts import limits
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.importers.inspect.archive import Archive, Entry
 from evalreceipts.receipts.importers.inspect.metrics import SCHEMA, Metrics
-from evalreceipts.receipts.importers.inspect.sample import Sample
+from evalreceipts.receipts.importers.inspect.sample import Sample, read_sample
 from evalreceipts.receipts.importers.inspect.scorers import Scorers
 from evalreceipts.receipts.importers.loose import (
     Json,
@@ -30,7 +33,9 @@ from evalreceipts.receipts.tables.text import open_bytes
 
 # A log that is still being written, or whose writer was killed, has only the second.
 _HEADERS = ("header.json", "_journal/start.json")
-_INDEX = "CREATE TABLE members (name TEXT PRIMARY KEY, method, checksum, packed, size, offset) WITHOUT ROWID;"
+_INDEX = "CREATE TABLE members (name TEXT PRIMARY KEY, method, checksum, packed, size, offset);"
+_CHUNKED = re.compile(r".*_epoch_[0-9]+/sample\.json")
+_BATCH_BYTES, _BATCH_SAMPLES = limits.MIB // 2, 64
 _COMPLETION: dict[str, Completion] = {"success": "complete", "error": "error"}
 # Options that change how a run is logged or scheduled, and not what it does.
 _LOGISTICS = ("log_", "max_samples", "max_tasks", "max_subprocesses", "max_sandboxes", "score_display")
@@ -72,6 +77,8 @@ class InspectRun(Run):
             archive, headers, has_samples = Archive(path, file), {}, False
             for entry in archive.entries():
                 has_samples |= _is_sample(entry)
+                if entry.name.endswith("/sample.json") and _CHUNKED.fullmatch(entry.name):
+                    raise BadInput(f"{path} is in Inspect's internal chunked form; import the log it was made from")
                 if entry.name in _HEADERS:
                     headers[entry.name] = entry
             for member in _HEADERS:
@@ -88,13 +95,12 @@ class InspectRun(Run):
         models = {name(self._spec.get("model"))}
         with scratch(SCHEMA) as table:
             metrics = Metrics(self._header, scorers, table, epochs)
-            for place, parsed in enumerate(self._from_archive(sink) if self._archived else self._from_document(sink)):
-                sample = Sample(parsed, place + 1)
-                item, body, marks = sample.item(), sample.body(), scorers.marks(sample)
-                sink.attempt(item, arm, sample.epoch, body, marks)
-                metrics.add(item.id, sample.epoch, marks)
-                tools |= sample.transcript.tools
-                models |= sample.transcript.models
+            for sample in self._from_archive(sink) if self._archived else self._from_document(sink):
+                marks = scorers.marks(sample)
+                sink.attempt(sample.item, arm, sample.epoch, sample.body, marks)
+                metrics.add(sample.item.id, sample.epoch, marks)
+                tools |= sample.tools
+                models |= sample.models
             stated = metrics.stated(arm, sink)
         for judge in scorers.judges():
             sink.planned_judge(judge)
@@ -114,33 +120,23 @@ class InspectRun(Run):
             sample=self._selection(epochs),
         )
 
-    def _from_document(self, sink: Sink) -> Iterator[Parsed]:
+    def _from_document(self, sink: Sink) -> Iterator[Sample]:
         document = read_document(self.path)
         samples = listing(at(document.value, "samples"))
-        for place, sample in enumerate(samples):
-            sink.progress(place / len(samples))
-            yield Parsed(self._require_sample(sample, f"sample {place + 1}"), document.strict)
+        for place, sample in enumerate(samples, 1):
+            sink.progress((place - 1) / len(samples))
+            yield read_sample(Parsed(sample, document.strict), place, f"{self.path}: sample {place}")
 
-    def _from_archive(self, sink: Sink) -> Iterator[Parsed]:
-        with open_bytes(self.path) as file, scratch(_INDEX) as index:
-            archive = Archive(self.path, file)
-            for entry in filter(_is_sample, archive.entries()):
-                index.execute("INSERT OR REPLACE INTO members VALUES (?, ?, ?, ?, ?, ?)", entry)
+    def _from_archive(self, sink: Sink) -> Iterator[Sample]:
+        with scratch(_INDEX) as index:
+            with open_bytes(self.path) as file:
+                for entry in filter(_is_sample, Archive(self.path, file).entries()):
+                    index.execute("INSERT OR REPLACE INTO members VALUES (?, ?, ?, ?, ?, ?)", entry)
             [(total,)] = index.execute("SELECT count(*) FROM members")
-            for place, entry in enumerate(map(Entry._make, index.stream("SELECT * FROM members ORDER BY name"))):
-                sink.progress(place / total)
-                parsed = parse(archive.read(entry), f"{self.path}: {entry.name}")
-                if not entry.name.rpartition("_epoch_")[2].removesuffix(".json").isdigit() and "_epoch_" in entry.name:
-                    raise BadInput(
-                        "its samples are in Inspect's internal chunked form; import the log it was made from"
-                    )
-                self._require_sample(parsed.value, entry.name)
-                yield parsed
-
-    def _require_sample(self, value: Any, where: str) -> Any:
-        if type(value) is not dict:
-            raise BadInput(f"{self.path}: {where} is not a sample: it must be a JSON object")
-        return value
+            batches = _batches(map(Entry._make, index.stream("SELECT * FROM members ORDER BY rowid")))
+            for done, sample in enumerate(chain.from_iterable(sink.work.map(partial(_read_batch, self.path), batches))):
+                sink.progress(done / total)
+                yield sample
 
     def _dataset_size(self) -> int | None:
         return count(at(self._spec, "dataset", "samples"))
@@ -163,6 +159,28 @@ class InspectRun(Run):
             "harness": {"name": "inspect", **picked({"version": at(spec, "packages", "inspect_ai")}, "version")}
             | picked(spec, "packages", "revision"),
         }
+
+
+def _batches(entries: Iterable[Entry]) -> Iterator[list[tuple[int, Entry]]]:
+    batch, size = [], 0
+    for place, entry in enumerate(entries, 1):
+        batch.append((place, entry))
+        size += entry.size
+        if size >= _BATCH_BYTES or len(batch) == _BATCH_SAMPLES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _read_batch(path: Path, batch: list[tuple[int, Entry]]) -> list[Sample]:
+    samples = []
+    with open_bytes(path) as file:
+        archive = Archive(path, file)
+        for place, entry in batch:
+            where = f"{path}: {entry.name}"
+            samples.append(read_sample(parse(archive.read(entry), where), place, where))
+    return samples
 
 
 def _is_sample(entry: Entry) -> bool:

@@ -1,9 +1,10 @@
 """One Inspect sample as an item and an attempt."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from evalreceipts.receipts.bodies import AttemptBody, Event, Failure, ModelEvent, RetryEvent, SpendEvent
 from evalreceipts.receipts.credentials import scrub
+from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.importers.inspect.transcript import CONTESTANT, Transcript, completion, usage_tokens
 from evalreceipts.receipts.importers.loose import (
     Json,
@@ -23,7 +24,31 @@ from evalreceipts.receipts.items import Item
 from evalreceipts.receipts.rows import Cost, Tokens
 
 
-class Sample:
+class Sample(NamedTuple):
+    """It can come from a worker. `scores` is by scorer, and `scoring` holds each scorer's events by its span's name."""
+
+    item: Item
+    epoch: int
+    body: AttemptBody
+    scores: Json
+    scoring: dict[str, list[Event]]
+    tools: Json
+    models: set[str]
+
+
+def read_sample(parsed: Parsed, place: int, where: str) -> Sample:
+    if type(parsed.value) is not dict:
+        raise BadInput(f"{where} is not a sample: it must be a JSON object")
+    reader, fields = _Reader(parsed, place), parsed.value
+    transcript = reader.transcript
+    # The first logs have one score, and name its scorer only in their results.
+    scores = mapping(fields.get("scores")) or ({} if fields.get("score") is None else {"": fields["score"]})
+    scoring = {owner: events for owner, events in transcript.events.items() if owner is not None and events}
+    item, body = reader.item(), reader.body()
+    return Sample(item, reader.epoch, body, transcript.resolve(scores), scoring, transcript.tools, transcript.models)
+
+
+class _Reader:
     def __init__(self, parsed: Parsed, place: int) -> None:
         self._parsed, self._place = parsed, place
         self.fields: Json = parsed.value

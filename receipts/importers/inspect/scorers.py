@@ -8,7 +8,6 @@ import msgspec
 from evalreceipts.receipts.bodies import Event, ModelEvent
 from evalreceipts.receipts.importers.headline import BEFORE_EDIT
 from evalreceipts.receipts.importers.inspect.sample import Sample
-from evalreceipts.receipts.importers.inspect.transcript import CONTESTANT
 from evalreceipts.receipts.importers.loose import Json, at, mapping, mappings, name, number, picked, text
 from evalreceipts.receipts.importers.run import Marks
 from evalreceipts.receipts.verdicts import JudgeIdentity, Verdict
@@ -81,21 +80,18 @@ class Scorers:
         return self._judges[scorer]
 
     def marks(self, sample: Sample) -> Marks:
-        scores = {name(key) or "score": score for key, score in mapping(sample.fields.get("scores")).items()}
-        if not scores and sample.fields.get("score") is not None:
-            scores = {next(iter(self._options), "") or "score": sample.fields["score"]}
+        sole = next(iter(self._options), "") or "score"
+        scores = {name(key) or sole: score for key, score in sample.scores.items()}
         calls: dict[str, list[Event]] = {scorer: [] for scorer in scores}
-        for owner, events in sample.transcript.events.items():
-            if owner is not CONTESTANT and events:
-                calls.setdefault(self._scorer_named(owner, scores), []).extend(events)
+        for owner, events in sample.scoring.items():
+            calls.setdefault(self._scorer_named(owner, scores), []).extend(events)
         marks = []
         for scorer, events in calls.items():
             judge = self.judge(scorer, events)
             if scorer not in scores:
                 marks.append((judge, Verdict("withheld", cause="failed", events=events)))
                 continue
-            score = sample.transcript.resolve(scores[scorer])
-            score = score if type(score) is dict else {"value": score}
+            score = scores[scorer] if type(scores[scorer]) is dict else {"value": scores[scorer]}
             first, *rest = verdicts_of(score, binary=scorer in self._binary)
             verdicts = [msgspec.structs.replace(first, events=events), *rest, *self._before_edits(scorer, score)]
             marks += [(judge, on_scale(verdict, judge)) for verdict in verdicts]
