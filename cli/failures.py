@@ -1,6 +1,9 @@
 """Turn an error into a message and an exit code."""
 
+import os
+import sys
 from concurrent.futures import BrokenExecutor
+from contextlib import suppress
 from enum import IntEnum
 
 import click
@@ -25,9 +28,32 @@ def worst(*codes: Exit) -> Exit:
 def explain(error: Exception, *, as_json: bool) -> Exit:
     """Report an error that a user can act on. Any other is a fault of ours, and keeps its traceback."""
     code, message = classify(error)
+    # The fault may be that nothing can be printed, and the exit code must still tell of it.
+    with suppress(OSError):
+        _report(error, code, message, as_json=as_json)
+    _drop_unprintable()
+    return code
+
+
+def reader_gone() -> int:
+    """End quietly after a closed pipe, with the shell's own code for it."""
+    _drop_unprintable()
+    return 141
+
+
+def _drop_unprintable() -> None:
+    """Or Python would try again as it ends, complain, and exit with 120."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _report(error: Exception, code: Exit, message: str, *, as_json: bool) -> None:
     if isinstance(error, click.exceptions.NoArgsIsHelpError):
         error.show()
-        return code
+        return
     notice(f"Error: {message}")
     if isinstance(error, click.UsageError) and error.ctx:
         notice(f"Try '{error.ctx.command_path} --help'.")
@@ -35,7 +61,6 @@ def explain(error: Exception, *, as_json: bool) -> Exit:
         notice("A later release of evalreceipts may be able to read it.")
     if as_json:
         emit_json({"ok": False, "error": message, "exit": code})
-    return code
 
 
 def classify(error: Exception) -> tuple[Exit, str]:
@@ -56,5 +81,6 @@ def classify(error: Exception) -> tuple[Exit, str]:
         case click.ClickException():
             return Exit.BAD_INPUT, error.format_message()
         case OSError():
-            return Exit.BAD_INPUT, f"{error.filename}: {error.strerror}" if error.filename else str(error)
+            cause = error.strerror or str(error)
+            return Exit.BAD_INPUT, f"{error.filename}: {cause}" if error.filename else cause
     raise error

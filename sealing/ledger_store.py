@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from filelock import FileLock
 
 from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.files import writing_to
 from evalreceipts.receipts.keys import SigningKey
 from evalreceipts.verify.checkpoint import Checkpoint, sign_checkpoint
 from evalreceipts.verify.ledger_folder import PAGE_ENTRIES, LedgerFolder, require_signed_entries, root_of
@@ -22,8 +23,10 @@ _HASH_BYTES = 32
 def locked(folder: LedgerFolder) -> Iterator[None]:
     """The system frees the lock when its holder dies, however it dies."""
     work = folder.path / WORK_FOLDER
-    work.mkdir(parents=True, exist_ok=True)
-    with FileLock(work / "lock"):
+    with ExitStack() as stack:
+        with writing_to(folder.path):
+            work.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(work / "lock"))
         if not (work / ".gitignore").exists():
             replace(folder, work / ".gitignore", b"*\n")
         yield
@@ -32,7 +35,7 @@ def locked(folder: LedgerFolder) -> Iterator[None]:
 def replace(folder: LedgerFolder, path: Path, data: bytes) -> None:
     """Only under the lock, as the scratch name is fixed."""
     scratch = fresh_scratch(folder)
-    with scratch.open("xb") as file:
+    with writing_to(path), scratch.open("xb") as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
