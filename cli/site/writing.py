@@ -1,0 +1,146 @@
+"""Write the site into a hidden folder, and give it its name once it is whole."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FunctionLoader, StrictUndefined
+
+from evalreceipts.cli import appeal_view, stated_view, summary_view
+from evalreceipts.cli.site import plots, wording
+from evalreceipts.cli.site.attempts import write_attempts
+from evalreceipts.cli.terminal import clipped
+from evalreceipts.receipts.accounts import arm_accounts, landed_cost
+from evalreceipts.receipts.digests import hex_of
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.figures import scores
+from evalreceipts.receipts.files import PathLike, require_new, scratch_path
+from evalreceipts.receipts.importers.headline import check_headlines
+from evalreceipts.receipts.manifest import COMPONENTS, STORED_COMPONENTS
+from evalreceipts.receipts.work import INLINE, Work
+from evalreceipts.replay.packet.gate import Gate, release_gate
+from evalreceipts.replay.packet.gathering import Entry, Packet
+from evalreceipts.replay.packet.leaderboards import leaderboards
+from evalreceipts.replay.packet.monitoring import monitoring_sheets
+from evalreceipts.replay.packet.promises import contract_of, latest_versions
+from evalreceipts.replay.packet.reproductions import reproductions
+from evalreceipts.sealing.contracts import flat_rules
+from evalreceipts.verify.checks import counted
+from evalreceipts.verify.contract import PROTOCOLS, Disclosure
+from evalreceipts.verify.verified import Redacted, Verified
+
+_ASSETS = ("site.css", "receipt.css", "theme.js", "transcript.js", "attempts.js")
+
+
+def write_site(packet: Packet, output: PathLike, *, title: str = "Evaluation receipts", work: Work = INLINE) -> Gate:
+    """Returns the release gate that the site shows."""
+    gate, sheets = release_gate(packet), monitoring_sheets(packet, work=work)
+    pages = _environment()
+    pages.globals |= {
+        "title": title,
+        "packet": packet,
+        "gate": gate,
+        "sheets": sheets,
+        "examined": {one.receipt.id: one for sheet in sheets for one, _ in sheet.rows},
+        "reproductions": reproductions(packet),
+        "children": packet.children(),
+    }
+    with _new_folder(Path(output)) as site:
+
+        def page(template: str, path: Path, **values: Any) -> None:
+            root = "../" * (len(path.relative_to(site).parts) - 1)
+            pages.get_template(template).stream(root=root, **values).dump(str(path), "utf-8")
+
+        for name in _ASSETS:
+            (site / name).write_text(_source(name), "utf-8")
+        page("leaderboards.html", site / "index.html", contests=leaderboards(packet))
+        page("receipts.html", site / "receipts.html", graph=plots.lineage_graph(list(packet.nodes.values())))
+        page("monitoring.html", site / "monitoring.html")
+        for done, (id, entry) in enumerate(packet.entries.items(), start=1):
+            folder = site / "receipts" / hex_of(id)
+            appeals = packet.appeals_on(entry.receipt)
+            _write_files(entry, frozenset(appeal.item for appeal in appeals if appeal.item), folder, work)
+            about = {"entry": entry, "receipt": entry.receipt, "node": packet.nodes[id], "appealed": appeals}
+            page("receipt.html", folder / "index.html", **about)
+            work.report("Writing pages", done / len(packet.entries))
+    return gate
+
+
+def require_room(output: Path) -> None:
+    """A folder that was made for the site, and is still empty, will do."""
+    if output.is_symlink() or not output.is_dir() or any(output.iterdir()) or output.samefile(Path()):
+        require_new(output)
+
+
+@contextmanager
+def _new_folder(output: Path) -> Iterator[Path]:
+    require_room(output)
+    partial = scratch_path(output)
+    try:
+        partial.mkdir(parents=True)
+        yield partial
+        # A rename fails if another writer has put anything there.
+        partial.rename(output)
+    except OSError as error:
+        require_room(output)
+        raise BadInput(f"cannot write {output}: {error.strerror or error}") from None
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _write_files(entry: Entry, appealed: frozenset[str], folder: Path, work: Work) -> None:
+    receipt = entry.receipt
+    folder.mkdir(parents=True)
+    for number, copy in enumerate((receipt, *entry.also), start=1):
+        shutil.copyfile(copy.path, folder / wording.download_name(copy, number))
+    if receipt.chunks:
+        (folder / "attempts").mkdir()
+        write_attempts(receipt, folder / "attempts", appealed, work)
+
+
+def _source(name: str) -> str:
+    return (resources.files(__package__) / "templates" / name).read_text("utf-8")
+
+
+def _content(receipt: Verified, reader: str, what: Any) -> str | None:
+    """A component, attachment or judge's definition as text, or None if it is redacted."""
+    try:
+        return wording.stored_text(getattr(receipt, reader)(what))
+    except Redacted:
+        return None
+    except BadInput as error:
+        return f"[{error}]"
+
+
+def _environment() -> Environment:
+    pages = Environment(
+        loader=FunctionLoader(_source),
+        autoescape=True,
+        finalize=wording.visible,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    filters = (
+        wording.figure, wording.percent, wording.out_of, wording.stored_text, wording.brief_id, wording.download_name,
+        wording.size_text, summary_view.money, summary_view.grid_text, appeal_view.subject_text, counted, clipped,
+        hex_of,
+    )  # fmt: skip
+    functions = (
+        scores, arm_accounts, landed_cost, check_headlines, contract_of, latest_versions, flat_rules,
+        plots.score_axis, plots.cost_scatter, stated_view.headline_warning, appeal_view.ruling_text,
+    )  # fmt: skip
+    pages.filters |= {function.__name__: function for function in filters} | {"grouped": "{:,}".format}
+    pages.globals |= {function.__name__: function for function in functions}
+    pages.globals |= {
+        "content": _content,
+        "COMPONENTS": COMPONENTS,
+        "STORED_COMPONENTS": STORED_COMPONENTS,
+        "PROTOCOLS": PROTOCOLS,
+        "BLANK_CARD": Disclosure().card(),
+        "BOX": (plots.BOX_WIDTH, plots.BOX_HEIGHT),
+    }
+    return pages

@@ -1,0 +1,121 @@
+"""The release gate. A check that cannot be made is UNKNOWN, and the gate never passes on one."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from evalreceipts.receipts.digests import short
+from evalreceipts.replay.packet.gathering import Packet
+from evalreceipts.replay.packet.leaks import files_with_credentials
+from evalreceipts.replay.packet.promises import contract_of, latest_versions
+from evalreceipts.replay.packet.reproductions import reproductions, runs_of
+from evalreceipts.verify.checks import Check, counted, failed, not_checked, passed
+from evalreceipts.verify.contract import UNKNOWN
+from evalreceipts.verify.wording import first_few
+
+# Anyone may sign these about another's result, so a stranger's key is no fault in them.
+_COMMENTS = ("reproduction", "appeal", "ruling")
+_REFUSALS = ("no", "false", "none", "forbidden", "prohibited", "not allowed", "not permitted")
+
+
+@dataclass(frozen=True)
+class Gate:
+    checks: tuple[Check, ...]
+
+    @property
+    def outcome(self) -> Literal["passed", "failed", "unknown"]:
+        statuses = {check.status for check in self.checks}
+        return "failed" if "failed" in statuses else "passed" if statuses == {"passed"} else "unknown"
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome == "passed"
+
+
+def release_gate(packet: Packet) -> Gate:
+    checks = _verifies, _signers, _credentials, _unrevealed, _redistribution, _reproduction
+    return Gate(tuple(check(packet) for check in checks))
+
+
+def _verifies(packet: Packet) -> Check:
+    if packet.faults:
+        return failed("verifies", first_few(packet.faults))
+    ids = {*packet.entries, *(file.id for file in packet.held_back)}
+    if not ids:
+        return not_checked("verifies", "there is no receipt")
+    ledgers = f" and {counted(len(packet.ledgers), 'ledger')}" if packet.ledgers else ""
+    return passed("verifies", f"{counted(len(ids), 'receipt')}{ledgers}, intact and in breach of no contract")
+
+
+def _signers(packet: Packet) -> Check:
+    claims = [node for node in packet.nodes.values() if node.kind not in _COMMENTS]
+    untrusted = [f"the {node.kind} {short(node.id)}" for node in claims if not packet.trusts(node.id)]
+    untrusted += [
+        f"the ledger {ledger.folder}"
+        for ledger in packet.ledgers
+        if not any((check.name, check.status) == ("signer", "passed") for check in ledger.checks)
+    ]
+    if untrusted or not claims:
+        return not_checked("signers", f"no trusted key signed {first_few(untrusted) or 'anything here'}")
+    return passed("signers", "a trusted key signed every receipt, leaving aside reproductions, appeals and rulings")
+
+
+def _credentials(packet: Packet) -> Check:
+    found = [file.reason for file in packet.held_back if file.cause == "credentials"]
+    found += [
+        f"{path.relative_to(packet.folder).as_posix()} has what looks like a credential or a private key"
+        for path in files_with_credentials(packet.folder)
+    ]
+    if found:
+        return failed("credentials", first_few(found))
+    if packet.failed:
+        return not_checked("credentials", f"{counted(len(packet.failed), 'file')} failed, and went unsearched")
+    return passed("credentials", "no known shape of key is in a receipt, or in a small file beside them")
+
+
+def _unrevealed(packet: Packet) -> Check:
+    if found := [file.reason for file in packet.held_back if file.cause == "unrevealed"]:
+        return failed("unrevealed", first_few(found))
+    if unexamined := len(packet.failed) + len(packet.held_back):
+        return not_checked("unrevealed", f"{counted(unexamined, 'file')} could not be examined")
+    return passed("unrevealed", "no receipt here is a private copy with unrevealed items")
+
+
+def _redistribution(packet: Packet) -> Check:
+    silent: list[str] = []
+    refused: list[str] = []
+    stated: dict[str, None] = {}
+    for result in packet.results:
+        name, contract = f"the {result.manifest.kind} {short(result.id)}", contract_of(result)
+        if contract is None:
+            silent.append(f"{name} is bound to no contract")
+        for version in latest_versions(contract, packet) if contract else ():
+            answer = str(version.rules.redistribution)
+            if answer == UNKNOWN:
+                silent.append(f"the contract {short(version.id)} does not state them")
+            elif answer.lower().rstrip(".") in _REFUSALS:
+                refused.append(f"the contract {short(version.id)} says {answer!r}")
+            else:
+                stated[f"{answer!r:.200} (licence {version.rules.licence:.100})"] = None
+    if refused:
+        return failed("redistribution", f"it is not allowed: {first_few(list(dict.fromkeys(refused)))}")
+    if silent or not stated:
+        why = first_few(list(dict.fromkeys(silent))) or "there is no result"
+        return not_checked("redistribution", f"the rights are unknown: {why}")
+    return passed("redistribution", f"every result's contract states the rights: {first_few(list(stated))}")
+
+
+def _reproduction(packet: Packet) -> Check:
+    found, runs = reproductions(packet), runs_of(packet)
+    if diverged := [(run, one) for run in runs for one in found[run] if one.outcome == "diverged"]:
+        told = [f"{short(one.id)} says that a replay of {short(run)} diverged" for run, one in diverged]
+        return failed("reproduction", first_few(told))
+    lacking = [run for run in runs if not any(one.counts for one in found[run])]
+    if lacking or not runs:
+        told = [
+            f"the run {short(run)}"
+            + (" (those here did not succeed, or bear only the result's own keys)" if found[run] else "")
+            for run in lacking
+        ]
+        return not_checked("reproduction", f"no outside key has reproduced {first_few(told) or 'anything here'}")
+    keys = {str(signer): None for run in runs for one in found[run] if one.counts for signer in one.outsiders}
+    return passed("reproduction", f"every run was replayed, says {first_few(list(keys))}; anyone can make a key")

@@ -1,0 +1,57 @@
+"""The reproduction receipts in a packet, and what each says of a result."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.replay.packet.gathering import Packet
+from evalreceipts.replay.replaying.reproduction import ReproductionTerms, reproduction_terms
+from evalreceipts.replay.study.contestants import rounds_of
+from evalreceipts.verify.verified import Signer, Verified
+
+
+class Reproduction(NamedTuple):
+    """`terms` is None if they cannot be read. `outsiders` are its signers who signed no copy of the result."""
+
+    id: str
+    terms: ReproductionTerms | None
+    signers: tuple[Signer, ...]
+    outsiders: tuple[Signer, ...]
+
+    @property
+    def outcome(self) -> str:
+        return self.terms.outcome if self.terms else "unreadable"
+
+    @property
+    def counts(self) -> bool:
+        return self.outcome == "reproduced" and bool(self.outsiders)
+
+
+def reproductions(packet: Packet) -> defaultdict[str, list[Reproduction]]:
+    """By the ID of the receipt reproduced. That of a rescore speaks for every earlier round too."""
+    found: defaultdict[str, list[Reproduction]] = defaultdict(list)
+    for id, entry in packet.entries.items():
+        receipt, signers = entry.receipt, packet.nodes[id].signers
+        target = receipt.manifest.parent("reproduces")
+        rounds = []
+        while target:
+            rounds.append(target)
+            target = receipt.lineage[target].manifest.parent("rescore")
+        # The copy inside a reproduction can bear any key, so the packet's own copies are asked as well.
+        inside = {signer.key for one in rounds for signer in (*packet.nodes[one].signers, *receipt.signers[one])}
+        outsiders = tuple(signer for signer in signers if signer.key not in inside)
+        for one in rounds:
+            found[one].append(Reproduction(id, _terms(receipt), signers, outsiders))
+    return found
+
+
+def runs_of(packet: Packet) -> list[str]:
+    """The ID of each run that has figures here, in its own file or in a rescore's."""
+    return list(dict.fromkeys(rounds_of(result)[0] for result in packet.results))
+
+
+def _terms(receipt: Verified) -> ReproductionTerms | None:
+    try:
+        return reproduction_terms(receipt.manifest)
+    except BadInput:
+        return None
