@@ -1,6 +1,5 @@
 """The `receipts` command. It imports a command's module only when that command is run, so `--help` stays quick."""
 
-import os
 import sys
 from collections.abc import Mapping, Sequence
 from importlib import import_module
@@ -80,9 +79,10 @@ class Receipts(LazyGroup):
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
-            # Click would exit with 1, which here means that a check failed. The shell's own code for this is 141.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return 141
+            from evalreceipts.cli.failures import reader_gone
+
+            # Click would exit with 1, which here means that a check failed.
+            return reader_gone()
 
 
 @click.group(

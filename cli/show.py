@@ -104,6 +104,10 @@ def show_receipt(receipt: Verified, history: Sequence[tuple[str, str]] = ()) -> 
             ("redacted", redacted or "nothing"),
         ]
     )
+    if manifest.kind == "study":
+        from evalreceipts.cli.study_view import show_study
+
+        show_study(manifest)
     if manifest.terms:
         heading("Terms")
         facts(((name, as_text(value)) for name, value in manifest.terms.items()), indent=2)

@@ -192,7 +192,9 @@ def _rest(arm: ArmAccount) -> str:
     counts = {name: arm.statuses.get(name, 0) for name in ("not_run", "timeout", "empty")}
     counts |= {name: arm.counts[name] for name in ("truncated", "cached", "retries", "repairs")}
     counts["tripped"] = arm.outcomes.get("tripped", 0)
-    return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count)
+    tripwires = ", ".join(f"{count:,} {name}" for name, count in arm.tripwires.items())
+    listed = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count)
+    return f"{listed} ({tripwires})" if tripwires else listed
 
 
 def _tokens_text(tokens: TokenCount) -> str:

@@ -1,9 +1,13 @@
 from .attempt import Attempt as Attempt
+from .bodies import ModelEvent as ModelEvent
+from .bodies import NoteEvent as NoteEvent
+from .bodies import ToolEvent as ToolEvent
 from .errors import BadInput as BadInput
 from .errors import ReceiptError as ReceiptError
 from .errors import Stopped as Stopped
 from .errors import Tampered as Tampered
 from .errors import Unsupported as Unsupported
+from .figures import scores as scores
 from .items import Item as Item
 from .keys import PublicKey as PublicKey
 from .keys import SigningKey as SigningKey

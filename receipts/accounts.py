@@ -111,12 +111,17 @@ def token_count(manifest: Manifest, arm: str | None = None) -> TokenCount:
 def arm_accounts(manifest: Manifest) -> list[ArmAccount]:
     plan, summary, accounts = manifest.plan, manifest.summary, []
     last_round = max((total.round for total in summary.overall), default=0)
+    in_force = {(judge.digest, judge.round) for judge in plan.in_force(last_round)}
     for arm in plan.arms:
         sums = {total.of: total.sum for total in summary.attempts if total.arm == arm.name}
         counts = Counter({name: int(text) for name, text in sums.items() if name != "help_minutes"})
         attempts = plan.items * len(plan.repeats)
         ran = attempts - counts["not_run"]
         outcomes = {t.outcome: int(t.count) for t in summary.overall if (t.arm, t.round) == (arm.name, last_round)}
+        tripwires = Counter({n.removeprefix("tripwire:"): count for n, count in counts.items() if ":" in n})
+        for total in summary.tripwires:
+            if total.arm == arm.name and (total.judge, total.round) in in_force:
+                tripwires[total.name] += int(total.count)
         cost, passed = landed_cost(manifest, arm.name), outcomes.get("passed")
         accounts.append(
             ArmAccount(
@@ -129,7 +134,7 @@ def arm_accounts(manifest: Manifest) -> list[ArmAccount]:
                 refusal_rate=counts["refused"] / ran if ran else None,
                 fallback_rate=counts["fallback"] / ran if ran else None,
                 counts={n: counts[n] for n in ("cached", "truncated", "helped", "fallback", "retries", "repairs")},
-                tripwires={n.removeprefix("tripwire:"): count for n, count in counts.items() if ":" in n},
+                tripwires=dict(tripwires),
                 help_minutes=Decimal(sums.get("help_minutes", 0)),
                 help_minutes_at_least=bool(counts["help_untimed"]),
                 outcomes=outcomes,

@@ -25,7 +25,7 @@ from evalreceipts.receipts.bodies import (
 from evalreceipts.receipts.decimals import Number, decimal_text
 from evalreceipts.receipts.errors import BadInput, ReceiptError
 from evalreceipts.receipts.items import Item
-from evalreceipts.receipts.rows import Cost, CostBasis, CostKind, HelpKind, Tokens
+from evalreceipts.receipts.rows import Cost, CostBasis, CostKind, HelpKind, Tokens, require_one_of
 from evalreceipts.receipts.values import decode_value, encode_value
 from evalreceipts.receipts.verdicts import JudgeIdentity, Verdict
 
@@ -130,6 +130,7 @@ class Attempt:
         self.record(FallbackEvent(to=to, reason=reason))
 
     def human_help(self, who: str, kind: HelpKind, minutes: Number | None = None, note: str = "") -> None:
+        require_one_of(kind, HelpKind, "the kind of help")
         spent = None if minutes is None else decimal_text(minutes, "the minutes of help")
         if spent and spent.startswith("-"):
             raise BadInput(f"the minutes of help cannot be negative: {spent}")

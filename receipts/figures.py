@@ -8,7 +8,7 @@ from statistics import median
 
 import msgspec
 
-from evalreceipts.receipts.intervals import Interval, t_interval, wilson
+from evalreceipts.receipts.intervals import Interval, t_interval, unseen_share, wilson
 from evalreceipts.receipts.manifest import Manifest
 from evalreceipts.receipts.plan import Arm, Basis, JudgeEntry, Measure
 from evalreceipts.receipts.scoring import PASS_FAIL
@@ -134,8 +134,12 @@ def _interval(whole: Slice, spread: SpreadTotal, measure: Measure) -> Interval |
         # The size of a sample without repeats that would be as precise, kept between the items and the attempts.
         effective = mean * (1 - mean) / variance if variance else items
         return wilson(float(mean), float(min(max(effective, items), count)))
-    if variance is None:
-        return None
+    if not variance:
+        # Items that all score alike would give no width. Some could still differ, by all that the scale allows.
+        if measure.scale is None:
+            return None
+        low, high = (_float(mean + Fraction(unseen_share(items)) * (Fraction(end) - mean)) for end in measure.scale)
+        return low, high
     low, high = t_interval(_float(mean), math.sqrt(_float(variance)), items - 1)
     worst, best = (_float(Fraction(end)) for end in measure.scale) if measure.scale else (low, high)
     return max(low, worst), min(high, best)

@@ -19,6 +19,11 @@ def wilson(share: float, trials: float) -> Interval:
     return (0.0 if share == 0 else centre - reach), (1.0 if share == 1 else centre + reach)
 
 
+def unseen_share(trials: int) -> float:
+    """The share of items that could differ when all that were tried are alike (Clopper-Pearson)."""
+    return 1 - math.pow(0.025, 1 / trials)
+
+
 def t_interval(mean: float, standard_error: float, degrees: int) -> Interval:
     reach = t_95(degrees) * standard_error
     return mean - reach, mean + reach

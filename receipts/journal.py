@@ -10,6 +10,7 @@ from typing import Any
 
 from evalreceipts.receipts.digests import digest_of
 from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.files import CannotWrite
 
 # `facts` holds the conditions of the work. `calls` holds paid replies, so that a resume does not buy them again.
 _COMMON_SCHEMA = """
@@ -31,7 +32,7 @@ class Journal:
                 # It may hold sealed items. Closing a second descriptor would drop this process's locks on it.
                 os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
         except OSError as error:
-            raise BadInput(f"cannot write in {path.parent}: {error.strerror}") from None
+            raise CannotWrite(f"cannot write in {path.parent}: {error.strerror}") from None
         with self._explained():
             self._database = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
             # Each commit writes whole pages, and a durable journal commits after every call.
@@ -110,7 +111,9 @@ class Journal:
     def _explain(self, error: sqlite3.Error) -> BadInput:
         if getattr(error, "sqlite_errorname", "") == "SQLITE_BUSY":
             return BadInput(f"another process is writing the same output and holds {self.path}")
-        return BadInput(f"cannot use the journal {self.path}: {error}")
+        if not self.durable:
+            return CannotWrite(f"cannot write scratch files in {self.path.parent}: {error}")
+        return CannotWrite(f"cannot use the journal {self.path}: {error}")
 
 
 def journal_path(output: Path) -> Path:

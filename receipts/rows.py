@@ -70,6 +70,8 @@ class Cost(Record, frozen=True, forbid_unknown_fields=True, gc=False, kw_only=Tr
 
     @classmethod
     def of(cls, amount: Number | None, kind: CostKind = "api", basis: CostBasis = "manual", seat: str = "") -> "Cost":
+        require_one_of(kind, CostKind, "a cost's kind")
+        require_one_of(basis, CostBasis, "a cost's basis")
         if amount is None:
             return cls(basis="unknown", kind=kind, seat=seat)
         text = decimal_text(amount, "a cost")
@@ -141,6 +143,11 @@ class VerdictRow(RowPart, frozen=True, kw_only=True):
 
 
 Row = ItemRow | AttemptRow | VerdictRow
+
+
+def require_one_of(word: object, literal: Any, what: str) -> None:
+    if word not in literal.__args__:
+        raise BadInput(f"{what} is one of {', '.join(literal.__args__)}, not {word!r:.40}")
 
 
 def item_order(item_id: str) -> tuple[int, str]:

@@ -18,7 +18,7 @@ from evalreceipts.receipts.decimals import EXACT, parse_decimal, spell
 from evalreceipts.receipts.errors import Tampered
 from evalreceipts.receipts.plan import Plan
 from evalreceipts.receipts.rows import AttemptRow, Subject, Tokens, VerdictRow
-from evalreceipts.receipts.scoring import Column, Scoresheet
+from evalreceipts.receipts.scoring import Column, Scoresheet, is_score
 from evalreceipts.receipts.shapes import Shapes
 from evalreceipts.receipts.totals import (
     SUMMARY_VERSION,
@@ -29,6 +29,7 @@ from evalreceipts.receipts.totals import (
     SpreadTotal,
     Summary,
     TokenTotal,
+    TripwireTotal,
     VerdictTotal,
 )
 
@@ -39,6 +40,7 @@ _TABLES: dict[str, Any] = {
     "scores": ScoreTotal,
     "spreads": SpreadTotal,
     "verdicts": VerdictTotal,
+    "tripwires": TripwireTotal,
     "overall": OverallTotal,
 }
 _CONDUCT = attrgetter("status", "cached", "fallback", "truncated", "retries", "repairs", "help", "tripwires")
@@ -130,6 +132,8 @@ def _tally_verdicts(tally: Tally, verdicts: list[VerdictRow], shapes: Shapes) ->
         shown = row.subjects[0].seat, row.variant, row.trial, tuple(map(_shown_as, row.subjects))
         detail = row.cause or ("" if row.preferred is None else str(row.preferred))
         tally.add(("verdicts", row.round, row.judge, row.criterion, *shown, row.outcome, detail), count)
+        for name in row.tripwires if is_score(row) else ():
+            tally.add(("tripwires", row.round, row.judge, row.subjects[0].arm, name), count)
     spenders = defaultdict(list)
     for row in verdicts:
         if row.costs or row.tokens is not None or row.tokens_partial:

@@ -81,6 +81,16 @@ class VerdictTotal(Part, frozen=True):
     count: Exact
 
 
+class TripwireTotal(Part, frozen=True):
+    """The tripwires that judges tripped. An attempt's own are counted with the attempts."""
+
+    round: int
+    judge: str
+    arm: str
+    name: str
+    count: Exact
+
+
 class OverallTotal(Part, frozen=True):
     """Attempts by their outcome under every judge in force in a round: passed, failed, tripped or undecided."""
 
@@ -98,4 +108,5 @@ class Summary(Part, frozen=True):
     scores: tuple[ScoreTotal, ...] = ()
     spreads: tuple[SpreadTotal, ...] = ()
     verdicts: tuple[VerdictTotal, ...] = ()
+    tripwires: tuple[TripwireTotal, ...] = ()
     overall: tuple[OverallTotal, ...] = ()

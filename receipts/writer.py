@@ -1,6 +1,7 @@
 """Write a receipt: chunks first, then the summary of what was really written, the manifest and the signature."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -22,7 +23,7 @@ from evalreceipts.receipts.chunks import DECODERS, NO_BODY, PackedChunk, Rows, d
 from evalreceipts.receipts.digests import PREFIX, digest_of
 from evalreceipts.receipts.envelope import sign_manifest
 from evalreceipts.receipts.errors import BadInput, Tampered
-from evalreceipts.receipts.files import private_copy_of, require_new
+from evalreceipts.receipts.files import private_copy_of, require_new, together
 from evalreceipts.receipts.keys import SigningKey
 from evalreceipts.receipts.manifest import (
     FORMAT_VERSION,
@@ -83,7 +84,8 @@ def write_receipt(
     require_free(path, sealed=manifest.sealed)
     full = private_copy_of(path) if manifest.sealed else path
     ancestors = {id: ancestor for parent in parents for id, ancestor in parent.lineage.items()}
-    with new_archive(full, private=manifest.sealed) as archive:
+    with together(), ExitStack() as unfinished:
+        archive = unfinished.enter_context(new_archive(full, private=manifest.sealed))
         entries, members = _store_chunks(archive, chunks)
         manifest = amend(manifest) if amend else manifest
         try:
@@ -101,14 +103,10 @@ def write_receipt(
         for id, ancestor in sorted(ancestors.items()):
             archive.add(parent_name(id, MANIFEST), ancestor.manifest_bytes)
             archive.add(parent_name(id, ENVELOPE), ancestor.envelope_bytes)
-    if not manifest.sealed:
-        return Written(digest_of(data), (path,), manifest)
-    try:
-        write_public_copy(full, path, manifest)
-    except BaseException:
-        full.unlink()
-        raise
-    return Written(digest_of(data), (path, full), manifest)
+        unfinished.close()
+        if manifest.sealed:
+            write_public_copy(full, path, manifest)
+    return Written(digest_of(data), (path, full) if manifest.sealed else (path,), manifest)
 
 
 def _add(archive: ArchiveWriter, name: str, data: bytes, limit: int) -> None:

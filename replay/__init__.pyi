@@ -3,6 +3,7 @@ from .models import Models as Models
 from .models import Reply as Reply
 from .models import Request as Request
 from .models import ToolCall as ToolCall
+from .replaying.replayer import replay as replay
 from .running.context import CallFailed as CallFailed
 from .running.context import Context as Context
 from .running.context import ToolFailed as ToolFailed
@@ -10,3 +11,5 @@ from .running.rerun import rerun as rerun
 from .running.run import run as run
 from .running.task import Task as Task
 from .running.task_file import load_task as load_task
+from .study.paired import Difference as Difference
+from .study.paired import paired_difference as paired_difference

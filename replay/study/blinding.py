@@ -9,7 +9,7 @@ from typing import NamedTuple
 from evalreceipts.receipts import limits
 from evalreceipts.receipts.digests import Digest
 from evalreceipts.receipts.errors import BadInput
-from evalreceipts.receipts.files import PathLike, new_file, require_new
+from evalreceipts.receipts.files import PathLike, new_file, require_new, together
 from evalreceipts.receipts.home import signing_key
 from evalreceipts.receipts.keys import SigningKey
 from evalreceipts.receipts.rows import Count
@@ -85,28 +85,20 @@ def blind(
     for path in (Path(vault), *files):
         require_new(path)
     earlier, secret = discards(passes), os.urandom(32).hex()
-    made: list[Path] = []
-    try:
+    # A bundle that no receipt commits to could be marked, but never unblinded.
+    with together():
         with closing(Bundle(receipt, rubric, sample, secret, work)) as rows:
             commitment = write_secret(vault, HOLDS, secret, key=signer, to=to)
-            made.append(Path(vault))
             with new_file(files[0], private=sealed) as file:
                 file.writelines(rows.lines())
-            made.append(files[0])
             with new_file(files[1], private=sealed) as file:
                 write_workbook(file, rows)
-            made.append(files[1])
             # Salted, or a few short answers could be guessed from the bundle's digest once the key is out.
             bound = Salter.live().blob({"rubric": rubric.stored(), "digest": rows.digest()}, "bundle", salted=True)
         terms = BlindingTerms(receipt.id, len(rows.cells), commitment, sample, earlier)
         written = write_study(
             output, terms, signer, attachments={"bundle": bound}, cites=[receipt, *passes], label=label, sealed=sealed
         )
-    except BaseException:
-        # A bundle that no receipt commits to could be marked, but never unblinded.
-        for path in made:
-            path.unlink()
-        raise
     return Blinded(written, files, len(rows.cells), sorted(rows.telling))
 
 

@@ -59,6 +59,12 @@ def test_values_get_a_t_interval_clustered_by_item(score_of):
     assert score.by_tag["half"]["second"].mean == pytest.approx(marks[6:].mean())
 
 
+def test_equal_marks_do_not_give_an_interval_of_no_width(score_of):
+    unseen = stats.binomtest(0, 8).proportion_ci().high
+    score = score_of([[3]] * 8, JudgeIdentity("quality", "rubric", scale=(1, 5)))
+    assert score.interval == pytest.approx((3 - 2 * unseen, 3 + 2 * unseen))
+
+
 def test_five_withheld_of_six_is_not_a_perfect_score(score_of):
     score = score_of([[True]] + [[None]] * 5)
     assert (score.mean, score.scored, score.withheld, score.bounds) == (1, 1, 5, (1 / 6, 1))

@@ -87,7 +87,7 @@ def test_failures_stay_in_the_record_and_score_as_fails(recorder):
             raise TimeoutError
         with run.attempt(3) as attempt:
             attempt.model_call({}, refused=True)
-            attempt.verdict(EXACT, False)
+            attempt.verdict(EXACT, False, tripwires="rude")
         with run.attempt(4) as attempt:
             attempt.verdict(EXACT, None)
         with run.attempt(5) as attempt:
@@ -96,7 +96,7 @@ def test_failures_stay_in_the_record_and_score_as_fails(recorder):
             attempt.tripwire("Fabricated source")
     [arm], [score] = arm_accounts(run.written.manifest), scores(run.written.manifest)
     assert arm.statuses == {"ok": 2, "error": 1, "timeout": 1, "refused": 1, "empty": 1, "not_run": 1}
-    assert arm.tripwires == {"fabricated_source": 1}
+    assert arm.tripwires == {"fabricated_source": 1, "rude": 1}
     assert (score.sum, score.scored, score.planned, score.bounds) == (1, 5, 7, (1 / 7, 3 / 7))
 
 

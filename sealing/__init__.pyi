@@ -1,0 +1,1 @@
+from .contracts import freeze_contract as freeze_contract
