@@ -60,15 +60,15 @@ class _BlendFile(_File):
 def load_judge(spec: JudgeSpec, folder: Path = Path()) -> Judge | Blend:
     """Paths are relative to `folder`. This can run the user's code, so `spec` must never come from a receipt."""
     if isinstance(spec, str | os.PathLike):
-        return _load(os.fspath(spec).strip(), folder, in_blend=False)
+        return _load(os.fspath(spec).strip(), folder, nested=False)
     return spec if hasattr(spec, "identity") else FunctionJudge(spec)  # type: ignore[return-value]
 
 
-def _load(spec: str, folder: Path, *, in_blend: bool) -> Judge | Blend:
+def _load(spec: str, folder: Path, *, nested: bool) -> Judge | Blend:
     if spec in CHECKS:
         return checker(spec)
     if spec.lower().endswith(".toml"):
-        return _from_file(folder / spec, in_blend=in_blend)
+        return _from_file(folder / spec, nested=nested)
     if spec.startswith("inspect:") or ".py" in spec.lower():
         return _from_code(spec, folder)
     close = difflib.get_close_matches(spec.lower(), CHECKS, n=1)
@@ -92,20 +92,20 @@ def _from_code(spec: str, folder: Path, name: str | None = None, **options: Any)
     return inspect_judge(scorer, name, **options)
 
 
-def _from_file(path: Path, *, in_blend: bool) -> Judge | Blend:
+def _from_file(path: Path, *, nested: bool) -> Judge | Blend:
     keys = read_toml(path)
     try:
         name = keys.pop("name", None)
         if name is not None and (not isinstance(name, str) or not name.strip()):
             raise BadInput("`name` must be text, and not blank")
-        kinds = [kind for kind in ("checker", "model", "function", "parts") if kind in keys]
+        kinds = [kind for kind in ("checker", "model", "function", "parts", "judges") if kind in keys]
         if len(kinds) != 1:
             raise BadInput(
-                "a judge file has exactly one of the keys `checker`, `model`, `function` and `parts`; "
+                "a judge file has exactly one of the keys `checker`, `model`, `function`, `parts` and `judges`; "
                 f"this one has {', '.join(keys) or 'none'}"
             )
-        if kinds == ["parts"] and in_blend:
-            raise BadInput("a blend cannot be a part of a blend")
+        if nested and kinds[0] in ("parts", "judges"):
+            raise BadInput("a blend or a panel cannot be a part of a blend or a panel")
         return _READERS[kinds[0]](keys, name or path.stem, path.parent)
     except BadInput as error:
         raise BadInput(f"{path}: {str(error).removeprefix(': ')}") from None
@@ -133,7 +133,7 @@ def _function(keys: dict[str, Any], name: str, folder: Path) -> Judge:
 def _blend(keys: dict[str, Any], name: str, folder: Path) -> Blend:
     judges, weights = [], {}
     for part in convert_settings(keys, _BlendFile, "").parts:
-        judge = _load(part.judge, folder, in_blend=True)
+        judge = _load(part.judge, folder, nested=True)
         assert not isinstance(judge, Blend)
         score = judge.identity.name + (f"/{part.criterion}" if part.criterion else "")
         if score in weights:
@@ -143,9 +143,16 @@ def _blend(keys: dict[str, Any], name: str, folder: Path) -> Blend:
     return Blend(name, judges, weights)
 
 
+def _panel(keys: dict[str, Any], name: str, folder: Path) -> Judge:
+    from evalreceipts.replay.study.panel.panel import read_panel
+
+    return read_panel(keys, name, folder, lambda spec: _load(spec.strip(), folder, nested=True))
+
+
 _READERS: dict[str, Callable[[dict[str, Any], str, Path], Judge | Blend]] = {
     "checker": _checker,
     "model": _model,
     "function": _function,
     "parts": _blend,
+    "judges": _panel,
 }

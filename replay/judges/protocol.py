@@ -1,7 +1,7 @@
 """What a judge is given, and what it must do. A judge does no I/O of its own: it puts questions, and reads replies."""
 
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import msgspec
 
@@ -11,6 +11,7 @@ from evalreceipts.receipts.rows import Cause
 from evalreceipts.receipts.values import as_text
 from evalreceipts.receipts.verdicts import JudgeIdentity, Verdict
 from evalreceipts.replay.models.chat import Request
+from evalreceipts.verify.verified import Verified
 
 PASS, FAIL = Verdict("pass"), Verdict("fail")
 
@@ -70,6 +71,21 @@ class Judge(Protocol):
 
     def verdicts(self, case: Case, replies: Sequence[Reply] = ()) -> Sequence[Verdict]:
         """One for each criterion. `replies` answer `questions`, in order."""
+
+
+class Standing(NamedTuple):
+    """What a receipt must record of a judge's right to sit. Each of `terms` is a table, which others may add to."""
+
+    cites: Sequence[Verified]
+    terms: Mapping[str, Mapping[str, Any]]
+    fixture: bool
+
+
+@runtime_checkable
+class Seatable(Protocol):
+    """A judge, such as a panel, that must know the receipt that it rescores and the other judges of its round."""
+
+    def seated(self, receipt: Verified, beside: Sequence[JudgeIdentity]) -> tuple[Judge, Standing]: ...
 
 
 def withheld(cause: Cause, reason: str = "", events: Sequence[Event] = ()) -> Verdict:

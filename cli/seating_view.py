@@ -1,0 +1,72 @@
+"""Who sat on a panel, and by what right."""
+
+from typing import TYPE_CHECKING
+
+from evalreceipts.cli.terminal import heading, notice, say, styled, table
+from evalreceipts.receipts.digests import short
+from evalreceipts.receipts.manifest import Manifest
+from evalreceipts.replay.judges.blend import Blend
+from evalreceipts.replay.judges.protocol import Judge
+from evalreceipts.verify.trust import Trust
+from evalreceipts.verify.verified import signers_of
+
+if TYPE_CHECKING:
+    from evalreceipts.replay.study.exam.qualification import Seating
+
+
+def warn_of_exams(judge: Judge | Blend, trust: Trust) -> None:
+    """Anyone can set an easy exam, or sign one that never took place."""
+    if judge.identity.kind != "panel":
+        return
+    from evalreceipts.replay.study.exam.terms import ExamTerms
+    from evalreceipts.replay.study.panel.panel import Panel
+    from evalreceipts.replay.study.studies import study_terms
+
+    for exam in judge.exams.values() if isinstance(judge, Panel) else ():
+        if not any(signer.trusted_as for signer in signers_of(exam.signed, trust)):
+            notice(styled("Notice: ", "warn"), f"the exam {exam.path} is signed by a key that is not trusted")
+        if lowered := study_terms(exam.manifest, ExamTerms, exam.path).rules.thresholds.lowered():
+            notice(styled("Notice: ", "warn"), f"the exam {exam.path} asks less than usual of: {', '.join(lowered)}")
+
+
+def show_seating(seating: "Seating") -> None:
+    rows = [
+        (seat.judge.name, seat.judge.model, f"exam {short(seat.exam)}" if seat.exam else styled("WAIVED", "warn"))
+        for seat in seating.seats
+    ]
+    table(("judge", "model", "qualified by"), rows)
+    if seating.waiver:
+        say("  ", styled("Waiver: ", "warn"), seating.waiver)
+
+
+def show_seated_panels(manifest: Manifest) -> None:
+    """The panels of a rescore's own round."""
+    for entry in manifest.plan.judges:
+        if entry.kind == "panel" and entry.round == manifest.round:
+            from evalreceipts.replay.study.panel.checking import seating_in
+
+            heading(f"Members of {entry.name}")
+            show_seating(seating := seating_in(manifest, entry))
+            _show_recusals(seating, manifest)
+            own = [
+                total
+                for total in manifest.summary.verdicts
+                if (total.judge, total.round) == (entry.digest, entry.round)
+            ]
+            if not any(total.variant for total in own):
+                say("  No vote was cast: objective checks had decided every answer, or no two members were eligible.")
+
+
+def warn_of_unknown_model(arm: str) -> None:
+    say("  ", styled(f"The model of {arm} is unknown, so a judge may be from its family.", "warn"))
+
+
+def _show_recusals(seating: "Seating", manifest: Manifest) -> None:
+    from evalreceipts.replay.study.panel.voting import is_kin
+
+    for arm in manifest.plan.arms:
+        if not (arm.model or arm.seats):
+            warn_of_unknown_model(arm.name)
+        for seat in seating.seats:
+            if is_kin(seat.judge.model, (arm.model, *arm.seats.values())):
+                say(f"  {seat.judge.name} did not vote on {arm.name}, which is from its own model family.")

@@ -1,0 +1,1 @@
+"""The bias audit: the same answers, with one condition changed at a time."""

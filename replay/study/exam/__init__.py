@@ -1,0 +1,1 @@
+"""The qualification exam: pairwise cases with locked labels, and thresholds that are fixed beforehand."""

@@ -1,0 +1,127 @@
+"""Put a study's questions to its judges, within a budget and with resume, and sign what they said."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from evalreceipts.receipts.draft import Draft
+from evalreceipts.receipts.items import Item
+from evalreceipts.receipts.journal import Journal, journal_path
+from evalreceipts.receipts.keys import SigningKey
+from evalreceipts.receipts.manifest import Manifest, Relation, encode_manifest
+from evalreceipts.receipts.work import Work
+from evalreceipts.receipts.writer import Lineage, Written, require_free
+from evalreceipts.replay.models import Caller, Estimate, Models
+from evalreceipts.replay.models.fixtures import Place
+from evalreceipts.replay.models.names import is_fixture
+from evalreceipts.replay.models.prices import PRICES
+from evalreceipts.replay.study.pairwise.design import Ask, Counts, Design, Said
+
+Approve = Callable[[Estimate], None]
+
+
+@dataclass(frozen=True)
+class Sitting:
+    """`manifest` lacks its terms, judges and parents. Call `approve` and then `write`."""
+
+    path: Path
+    manifest: Manifest
+    models: Models
+    work: Work
+
+    def __post_init__(self) -> None:
+        require_free(self.path, sealed=self.manifest.sealed)
+        encode_manifest(self.manifest)
+
+    def approve(self, design: Design, items: Iterable[Item], approve: Approve | None) -> int:
+        """Returns the number of questions. Nothing is written or called, and the estimate omits kept calls."""
+        estimate, kept, caller = self.models.estimate(), 0, None
+        with ExitStack() as stack:
+            if journal_path(self.path).exists():
+                journal = stack.enter_context(closing(Journal(journal_path(self.path), durable=True)))
+                caller = Caller(self.models, journal)
+            for item in items:
+                for ask in design.asks(item):
+                    if caller and caller.is_finished(ask.question.model, ask.question.request, _place(item, ask)):
+                        kept += 1
+                    else:
+                        estimate.add(ask.question.model, ask.question.request)
+        notes = {
+            f"Finished calls kept from an earlier try: {kept:,}.": kept,
+            "These items are sealed, and their text will be sent to the judge's provider.": self.manifest.sealed,
+        }
+        estimate.note = " ".join(note for note, applies in notes.items() if applies)
+        if approve is not None:
+            approve(estimate)
+        self.models.check(estimate.models)
+        return kept + estimate.calls
+
+    def write(
+        self,
+        design: Design,
+        items: Iterable[Item],
+        terms: Callable[[Any], msgspec.Struct],
+        key: SigningKey,
+        *,
+        parents: Sequence[tuple[Relation, Lineage]],
+        attachments: Mapping[str, Any] | None = None,
+        sealed_attachments: Mapping[str, str] | None = None,
+        size: int,
+    ) -> Written:
+        """`terms` is given the figures. A sealed attachment is only a digest. `size` is about the number of items."""
+        counts: Counts = Counter()
+        with Draft(self.path, key, live=True) as draft:
+            # Every paid reply is kept, so this costs nothing, and a call that failed before is tried again.
+            draft.start_over()
+            for judge in design.judges:
+                draft.add_judge(judge.identity)
+            with Caller(self.models, draft.journal) as caller:
+                for done, (item, said) in enumerate(_answers(design, items, caller), start=1):
+                    said += design.conclusions(item, [one.row(item.id) for one in said])
+                    counts.update(design.count(item, [one.row(item.id) for one in said]))
+                    with draft.journal.transaction():
+                        draft.add_item(item)
+                        for one in said:
+                            draft.add_verdict(item.id, one.subjects, one.judge, one.verdict)
+                    self.work.report("Asking the judges", min(1, done / size))
+                stored = {PRICES: caller.prices(), **(attachments or {})}
+            self.work.report("Asking the judges", 1)
+            fixture = any(is_fixture(judge.definition.model) for judge in design.judges)
+            manifest = msgspec.structs.replace(
+                self.manifest,
+                terms=msgspec.to_builtins(terms(design.figures(counts))),
+                attachments=dict(sealed_attachments or {}),
+                provenance="fixture" if fixture else self.manifest.provenance,
+            )
+            return draft.finish(manifest, attachments=stored, parents=parents, work=self.work)
+
+
+def beside(output: Path, ending: str) -> Path:
+    """A file that belongs to a study: X.vault for X.receipt."""
+    return output.with_name(f"{output.name.removesuffix('.receipt')}.{ending}")
+
+
+def _answers(design: Design, items: Iterable[Item], caller: Caller) -> Iterator[tuple[Item, list[Said]]]:
+    def answer(task: tuple[Item, Ask | None]) -> tuple[Item, Said | None]:
+        item, ask = task
+        if ask is None:
+            return item, None
+        return item, ask.answered(caller.call(ask.question.model, ask.question.request, _place(item, ask)).events)
+
+    # The None carries an item that needs no call.
+    tasks = ((item, ask) for item in items for ask in (None, *design.asks(item)))
+    for _, group in groupby(caller.map(answer, tasks), lambda result: result[0].id):
+        results = list(group)
+        yield results[0][0], [said for _, said in results if said]
+
+
+def _place(item: Item, ask: Ask) -> Place:
+    """A committed case keeps the ID that it came with, as the estimate is made before the commitment."""
+    first = ask.subjects[0]
+    return item.original_id or item.id, first.arm, first.repeat, ask.judge.digest, ask.variant, ask.trial

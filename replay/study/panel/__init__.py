@@ -1,0 +1,1 @@
+"""Several qualified judges that vote, on single answers or between two contestants."""

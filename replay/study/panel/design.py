@@ -1,0 +1,154 @@
+"""A panel between two contestants: which pairs it sees, in which order, and what is counted."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from blake3 import blake3
+
+from evalreceipts.receipts.canonical import canonical_json
+from evalreceipts.receipts.items import Item
+from evalreceipts.receipts.plan import Part
+from evalreceipts.receipts.rows import Count, VerdictRow
+from evalreceipts.receipts.verdicts import JudgeIdentity, Verdict
+from evalreceipts.replay.judges.model_judge import ModelJudge
+from evalreceipts.replay.judges.protocol import withheld
+from evalreceipts.replay.study.exam.qualification import Seating
+from evalreceipts.replay.study.pairwise.contest import Contest, Pair, pairs_of
+from evalreceipts.replay.study.pairwise.design import (
+    SIDES,
+    Ask,
+    Counts,
+    Design,
+    NamedJudge,
+    Said,
+    Share,
+    Subjects,
+    is_reversed,
+    pick_of,
+)
+from evalreceipts.replay.study.pairwise.prompts import comparison
+from evalreceipts.replay.study.panel.voting import aligned, is_kin
+
+# The attachment that holds the seed, and what its vault is labelled as holding.
+SEED = "seed"
+# The variant of a verdict that objective checks decided.
+BY_CHECK = "check"
+
+
+class PanelFigures(Part, frozen=True):
+    """Each tuple has side a and then side b. `wins` are out of the pairs that either side won."""
+
+    pairs: Count
+    wins: tuple[Share, Share]
+    by_check: tuple[Count, Count]
+    by_panel: tuple[Count, Count]
+    both_failed: Count
+    withheld: dict[str, Count]
+    # The items with a pair that either side won. Repeats of one item are not independent.
+    items_decided: Count
+    # For each judge's name: how often it picked a, b, tie or undecidable, or gave no vote, by cause.
+    votes: dict[str, dict[str, Count]]
+
+
+class PanelTerms(Part, frozen=True, tag_field="study", tag="panel"):
+    """`recused` are the members from a contestant's own model family, who did not sit."""
+
+    version: Literal[1]
+    contest: Contest
+    seating: Seating
+    recused: tuple[NamedJudge, ...]
+    figures: PanelFigures
+
+
+@dataclass
+class PanelDesign(Design):
+    """Without its `seed`, as in a replay, the order is taken from the stored votes."""
+
+    judges: Sequence[ModelJudge]
+    named: Sequence[NamedJudge]
+    contest: Contest
+    identity: JudgeIdentity
+    seed: str | None = None
+
+    def asks(self, item: Item, stored: Sequence[VerdictRow] = ()) -> Iterator[Ask]:
+        leader, first = self.named[0].digest, self.contest.first
+        was_reversed = {row.subjects[0].repeat: is_reversed(row, first) for row in stored if row.judge == leader}
+        for pair in pairs_of(item):
+            if _without_panel(pair):
+                continue
+            shown, subjects = self.contest.shown(item, pair), self._subjects(pair)
+            drawn = drawn_order(self.seed, item.id, pair.repeat) if self.seed else was_reversed.get(pair.repeat, False)
+            for place, judge in enumerate(self.judges):
+                # The judges alternate, so two who both favour the first answer cannot make a verdict of it.
+                if drawn != place % 2:
+                    yield Ask(judge.identity, subjects[::-1], comparison(judge, shown.reversed()))
+                else:
+                    yield Ask(judge.identity, subjects, comparison(judge, shown))
+
+    def conclusions(self, item: Item, rows: Sequence[VerdictRow]) -> Iterator[Said]:
+        by_repeat: dict[int, list[VerdictRow]] = {}
+        for row in rows:
+            by_repeat.setdefault(row.subjects[0].repeat, []).append(row)
+        for pair in pairs_of(item):
+            verdict = _without_panel(pair) or self._voted(by_repeat.get(pair.repeat, []))
+            yield Said(self.identity, self._subjects(pair), verdict)
+
+    def count(self, item: Item | None, rows: Sequence[VerdictRow]) -> Iterator[tuple[Any, ...]]:
+        members, decided = {judge.digest for judge in self.named}, False
+        for row in rows:
+            pick = pick_of(row, self.contest.first)
+            if row.judge in members:
+                yield "vote", row.judge, pick or row.cause
+                continue
+            yield ("pair",)
+            yield ("withheld", row.cause) if row.cause else ("won", row.variant, pick)
+            decided |= pick in SIDES
+        if decided:
+            yield ("item",)
+
+    def figures(self, counts: Counts) -> PanelFigures:
+        def under(*start: str) -> dict[str, int]:
+            return dict(sorted((str(key[-1]), count) for key, count in counts.items() if key[:-1] == start))
+
+        by_check, by_panel = ((counts["won", how, "a"], counts["won", how, "b"]) for how in (BY_CHECK, ""))
+        ours, theirs = by_check[0] + by_panel[0], by_check[1] + by_panel[1]
+        return PanelFigures(
+            pairs=counts["pair",],
+            wins=(Share(ours, ours + theirs), Share(theirs, ours + theirs)),
+            by_check=by_check,
+            by_panel=by_panel,
+            both_failed=counts["won", BY_CHECK, "tie"],
+            withheld=under("withheld"),
+            items_decided=counts["item",],
+            votes={judge.name: under("vote", judge.digest) for judge in self.named},
+        )
+
+    def _subjects(self, pair: Pair) -> Subjects:
+        return tuple(side.subject(pair.repeat) for side in self.contest.sides)
+
+    def _voted(self, rows: Sequence[VerdictRow]) -> Verdict:
+        picks = [pick_of(row, self.contest.first) for row in rows]
+        faults = [row.cause for row, pick in zip(rows, picks, strict=True) if row.cause and not pick]
+        pick, cause = aligned([pick for pick in picks if pick], faults)
+        return Verdict("preferred", preferred=SIDES.index(pick)) if pick in SIDES else withheld(cause or "abstained")
+
+
+def drawn_order(seed: str, item: str, repeat: int) -> bool:
+    """Whether the first judge sees side b first."""
+    return bool(blake3(canonical_json([seed, item, repeat])).digest()[0] & 1)
+
+
+def is_recused(judge: NamedJudge, contest: Contest) -> bool:
+    return is_kin(judge.model, (model for side in contest.sides for model in side.models))
+
+
+def _without_panel(pair: Pair) -> Verdict | None:
+    """An answer that failed a check loses to any that did not, and two that failed are tied."""
+    ours, theirs = pair.answers
+    if ours.failed and theirs.failed:
+        return Verdict("tie", variant=BY_CHECK)
+    # An attempt that never ran wins nothing.
+    if (ours.failed and theirs.absent != "no_output") or (theirs.failed and ours.absent != "no_output"):
+        return Verdict("preferred", preferred=int(ours.failed), variant=BY_CHECK)
+    return withheld(pair.absent) if pair.absent else None

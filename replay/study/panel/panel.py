@@ -1,0 +1,111 @@
+"""A panel: its members and their right to sit. It can be given to `rescore` as a judge, or to `convene`."""
+
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.plan import JudgeEntry
+from evalreceipts.receipts.settings import convert_settings
+from evalreceipts.receipts.verdicts import JudgeIdentity, Verdict
+from evalreceipts.replay.judges.loading import JudgeSpec
+from evalreceipts.replay.judges.model_judge import ModelDefinition, ModelJudge
+from evalreceipts.replay.judges.protocol import Case, Judge, Reply, Standing
+from evalreceipts.replay.models.names import is_fixture
+from evalreceipts.replay.study.exam.qualification import Seating, require_replayed, seating_of
+from evalreceipts.replay.study.pairwise.design import NamedJudge
+from evalreceipts.replay.study.pairwise.prompts import model_judges
+from evalreceipts.replay.study.panel.seated import SeatedPanel
+from evalreceipts.replay.study.panel.voting import QUORUM
+from evalreceipts.verify.trust import Trust
+from evalreceipts.verify.verified import Verified
+from evalreceipts.verify.verifier import open_receipt
+
+# The key of a rescore's terms that holds each panel's seating, by the panel's digest.
+PANELS = "panels"
+# So that the variants vote-1 to vote-9 sort in the members' order.
+MOST_MEMBERS = 9
+
+
+class _Definition(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    members: list[ModelDefinition]
+    review_passes: bool
+    version: Literal[1]
+
+
+class _File(msgspec.Struct, forbid_unknown_fields=True):
+    judges: list[str]
+    exams: list[str] = []
+    waiver: str = ""
+    review_passes: bool = False
+
+
+class Panel(Judge):
+    """`waiver` is a public reason for seating judges that none of the `exams` qualifies.
+
+    With `review_passes`, a single answer that passed the objective checks still goes to the panel.
+    """
+
+    def __init__(
+        self,
+        judges: Iterable[JudgeSpec],
+        exams: Iterable[Verified] = (),
+        *,
+        waiver: str = "",
+        name: str = "panel",
+        review_passes: bool = False,
+    ) -> None:
+        self.members, self.waiver, self.review_passes = model_judges(judges), waiver, review_passes
+        if not QUORUM <= len(self.members) <= MOST_MEMBERS:
+            raise BadInput(f"a panel has from {QUORUM} to {MOST_MEMBERS} different judges, not {len(self.members)}")
+        self.exams = {exam.id: exam for exam in exams}
+        self.identity = panel_identity(name, self.members, review_passes)
+
+    def seating(self, members: Sequence[ModelJudge]) -> tuple[Seating, list[Verified]]:
+        """By what right these members sit, and the exams to cite for it. Raises `NotQualified`."""
+        exams = [require_replayed(exam) for exam in self.exams.values()]
+        seating = seating_of([NamedJudge.of(member) for member in members], exams, self.waiver)
+        return seating, [self.exams[id] for id in seating.exams]
+
+    def seated(self, receipt: Verified, beside: Sequence[JudgeIdentity]) -> tuple[Judge, Standing]:
+        for check in (other for other in beside if other.basis == "objective"):
+            raise BadInput(
+                f"a panel sees only what the checks left undecided, so it cannot share a round with {check.name!r}; "
+                "rescore with that first, and then with the panel"
+            )
+        judge = SeatedPanel(self.identity, self.members, self.review_passes, receipt, receipt.manifest.round)
+        seating, exams = self.seating(self.members)
+        fixture = any(is_fixture(member.definition.model) for member in self.members)
+        return judge, Standing(exams, {PANELS: {self.identity.digest: msgspec.to_builtins(seating)}}, fixture)
+
+    def verdicts(self, case: Case, replies: Sequence[Reply] = ()) -> Sequence[Verdict]:
+        raise BadInput(f"the panel {self.identity.name!r} can sit only in a rescore, and not as a part of a blend")
+
+
+def panel_identity(name: str, members: Sequence[ModelJudge], review_passes: bool = False) -> JudgeIdentity:
+    definition = _Definition([member.definition for member in members], review_passes, 1)
+    return JudgeIdentity(
+        name, msgspec.json.decode(msgspec.json.encode(definition)), "subjective", "panel", verbatim=True
+    )
+
+
+def read_panel(keys: dict[str, Any], name: str, folder: Path, load: Callable[[str], JudgeSpec]) -> Panel:
+    """From the keys of a TOML file in `folder`."""
+    file = convert_settings(keys, _File, "")
+    exams = (open_receipt(folder / path, Trust.default()) for path in file.exams)
+    return Panel(map(load, file.judges), exams, waiver=file.waiver, name=name, review_passes=file.review_passes)
+
+
+def rebuild_panel(entry: JudgeEntry, definition: Any, receipt: Verified) -> SeatedPanel | None:
+    """The panel that sat in `receipt`, with exactly the entry's digest. The definition may be a stranger's."""
+    try:
+        stored = msgspec.convert(definition, _Definition)
+        members = [ModelJudge(f"member {number}", one) for number, one in enumerate(stored.members, start=1)]
+        panel = Panel(members, name=entry.name, review_passes=stored.review_passes)
+        if panel.identity.digest != entry.digest or not entry.round:
+            return None
+        return SeatedPanel(panel.identity, panel.members, panel.review_passes, receipt, entry.round - 1)
+    except (BadInput, msgspec.ValidationError, UnicodeError):
+        return None
