@@ -9,12 +9,14 @@ from pathlib import Path
 import click
 
 from evalreceipts.cli import options
-from evalreceipts.cli.demo_view import show_next, show_story
+from evalreceipts.cli.demo_view import show_gate, show_next, show_story
 from evalreceipts.cli.failures import Exit
+from evalreceipts.cli.site.writing import write_site
 from evalreceipts.cli.spending import Spending, spending_options
 from evalreceipts.cli.summary_view import describe
 from evalreceipts.cli.workers import working
 from evalreceipts.replay.demo.story import Story, build_demo
+from evalreceipts.replay.packet.gathering import gather
 
 
 @click.command(epilog=options.examples("receipts demo", "receipts demo -o packet --model ollama/llama3.2"))
@@ -32,40 +34,50 @@ def demo(output: Path | None, model: str | None, spending: Spending) -> None:
     """
     with working() as work:
         story = build_demo(output, model=model, models=spending.models, approve=spending.approve, work=work)
-    steps = _next_steps(story)
+        packet = gather(story.folder / "public", story.trust)
+        gate = write_site(packet, story.folder / "site", title="Pricing demo")
+    ok, steps = story.ok and gate.outcome != "failed", _next_steps(story)
 
     def show() -> None:
         show_story(story)
+        show_gate(gate)
         show_next(story.folder, steps)
 
     data = {
-        "ok": story.ok,
+        "ok": ok,
         "folder": story.folder,
         "written": [receipt.path for receipt in story.receipts],
         "runs": [describe(run.id, run.manifest) for run in story.runs],
         "pairs": story.comparison.pairs,
         "altered": story.alteration.report.checks,
+        "gate": gate.checks,
         "next": [command for _, command in steps],
     }
-    options.reply(data, show, Exit.DONE if story.ok else Exit.FAILED)
+    options.reply(data, show, Exit.DONE if ok else Exit.FAILED)
 
 
 def _next_steps(story: Story) -> list[tuple[str, str]]:
     """What each command is for, and the command. All but the first are run from inside the folder."""
     trust = "--trust public/signers"
     steps = [
-        ("Read one item's transcripts", f"show public/run.receipt --item {story.appeal.item} {trust}"),
-        ("Check every receipt", f"verify public {trust}"),
-        ("Watch the altered one fail", f"verify altered.receipt {trust}"),
         (
-            "Judge the answers your way: edit task/tastes.py, then",
+            "Read the transcripts of the item under appeal",
+            f"show public/run.receipt --item {story.appeal.item} {trust}",
+        ),
+        ("Watch the altered copy fail", f"verify altered.receipt {trust}"),
+        (
+            "Rescore the answers. Edit task/tastes.py first, to judge them your way",
             f"rescore public/run.receipt --judge task/brief.toml --label mine -o mine.receipt {trust}",
         ),
         (
             "Replay the run, and sign the outcome with a key of your own",
             f"replay public/run.receipt --task task/task.toml -o public/my-replay.receipt {trust}",
         ),
+        ("Check the whole packet again, now with your replay in it", f"gate public {trust}"),
     ]
+    if len(story.runs) > 1:
+        again = f"replay public/model-run.receipt --task task/task.toml -o public/my-model-replay.receipt {trust}"
+        steps.insert(-1, ("The same for the real model", again))
     program = _program(story.folder)
     folder = f"./{story.folder}" if str(story.folder).startswith("-") else str(story.folder)
     return [("", f"cd {shlex.quote(folder)}"), *((why, f"{program} {words}") for why, words in steps)]

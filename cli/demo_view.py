@@ -12,6 +12,7 @@ from evalreceipts.receipts.digests import short
 from evalreceipts.receipts.figures import scores
 from evalreceipts.receipts.intervals import Interval
 from evalreceipts.replay.demo.story import Story
+from evalreceipts.replay.packet.gate import Gate
 from evalreceipts.replay.study.compare import Judged
 from evalreceipts.verify.acceptance import classify
 from evalreceipts.verify.checks import Check, counted
@@ -19,13 +20,13 @@ from evalreceipts.verify.verified import Verified
 
 _WIDTH = 80
 _FIXTURE = styled("FIXTURE: scripted contestants, not a real model's results", "warn")
-_LOOKS = (("failed", "FAILED", "bad"), ("passed", "passed", "good"), ("not_checked", "not checked", "warn"))
 
 
 def show_story(story: Story) -> None:
     say(styled("A receipt is one signed file that lets a stranger check an evaluation offline.", "strong"))
     say("This demo makes a packet of them. Its task: read frozen price lists through")
     say("tools, then give three plans' totals, the cheapest, and citations, as JSON.")
+    say(styled("FIXTURE", "warn"), " marks the figures of scripts that stand in for models.")
     chapters = (
         ("Freeze a contract", _contract),
         ("Commit to the final set", _commitment),
@@ -43,6 +44,13 @@ def show_story(story: Story) -> None:
         chapter(story)
 
 
+def show_gate(gate: Gate) -> None:
+    heading("Is it fit to release?")
+    _tally(gate.checks, unchecked="UNKNOWN")
+    _tell("The demo made its own keys, so nobody outside it has reproduced anything.")
+    _tell("And no receipt proves that a model really gave an output, or that no other run was tried and thrown away.")
+
+
 def show_next(folder: Path, steps: Iterable[tuple[str, str]]) -> None:
     heading(f"The packet is in {folder}")
     table(
@@ -50,7 +58,7 @@ def show_next(folder: Path, steps: Iterable[tuple[str, str]]) -> None:
         [
             ("site/index.html", "the results as web pages: open it in a browser"),
             ("public/", "the receipts and the ledger, to publish"),
-            ("task/", "the contract, task, tools, checker and judges, to read and fork"),
+            ("task/", "the contract, tools, checker and judges, to read and fork"),
             ("private/", "the demo's keys and vault, never to publish"),
         ],
     )
@@ -73,7 +81,7 @@ def _contract(story: Story) -> None:
 
 
 def _commitment(story: Story) -> None:
-    _tell(f"The {story.audit.total} items go into an encrypted vault. Only their salted hashes are published.")
+    _tell(f"The {story.audit.total} items go into an encrypted vault; only salted hashes are published.")
     _wrote(story.receipts[1])
 
 
@@ -97,9 +105,9 @@ def _runs(story: Story) -> None:
         say()
         say("  ", _FIXTURE if manifest.provenance == "fixture" else styled("A real model, in its own receipt", "good"))
         table(("contestant", "correct", "95% interval", "human help", "cost", "contract"), rows, right=("correct",))
-        tripped = sum((Counter(account.tripwires) for account in accounts.values()), Counter[str]())
         failures = sum(account.statuses.get(kind, 0) for account in accounts.values() for kind in ("error", "timeout"))
-        wires = ", ".join(f"{count} {name}" for name, count in tripped.most_common()) or "none"
+        tripped = sum((Counter(account.tripwires) for account in accounts.values()), Counter[str]())
+        wires = ", ".join(f"{name} ({count})" for name, count in sorted(tripped.items())) or "none"
         unanswered = f" {failures} ended in an error, and count as wrong." if failures else ""
         _tell(f"Tripwires in {plan.attempts} attempts: {wires}.{unanswered}")
 
@@ -112,12 +120,12 @@ def _verify(story: Story) -> None:
 
 def _audit(story: Story) -> None:
     audit = story.audit
-    _tell(f"{audit.revealed}/{audit.total} items are opened, and set against the commitment and the recorded requests.")
+    _tell(f"{audit.revealed}/{audit.total} items are opened, and checked against the commitment and the requests.")
     _tally([*audit.checks, *(check for receipt in audit.receipts for check in receipt.checks)])
 
 
 def _replay(story: Story) -> None:
-    _tell("The solver and the checker run again on the recorded replies. No model is called.")
+    _tell("The solver and the checker run again on the stored replies, with no model.")
     for found in story.replayed:
         derived = {check.name: check.derived for check in found.checks}
         counts = (counted(derived[f"{noun}s"], noun) for noun in ("call", "output", "verdict"))
@@ -168,26 +176,25 @@ def _ledger(story: Story) -> None:
 
 def _alteration(story: Story) -> None:
     arm, before, after, report = story.alteration
-    _tell(f"In a copy of the run, {arm}'s {before} correct answers become {after}.")
+    _tell(f"In a copy of the run, the score of {arm} is raised from {before} to {after}.")
     for check in report.failures:
         _line("FAILED", "bad", f"{check.name}: {check.detail}")
     _tell("Verification fails, as it should." if report.failures else "It still verifies, which is a fault.")
-    say()
-    _tell("No receipt proves that a model really gave an output, or that no other run was tried and thrown away.")
 
 
-def _tally(checks: Sequence[Check], of: str = "") -> None:
+def _tally(checks: Sequence[Check], of: str = "", unchecked: str = "not checked") -> None:
     """The names of the checks by their result, with the detail of any that failed."""
     if of:
         say("  ", styled(of, "faint"))
-    for status, word, style in _LOOKS:
+    looks = ("failed", "FAILED", "bad"), ("passed", "passed", "good"), ("not_checked", unchecked, "warn")
+    for status, word, style in looks:
         found = (f"{c.name} ({c.detail})" if status == "failed" else c.name for c in checks if c.status == status)
         if names := ", ".join(dict.fromkeys(found)):
             _line(word, style, names)
 
 
 def _wrote(receipt: Verified) -> None:
-    _line("signed", "good", f"public/{receipt.path.name}  {short(receipt.id)}")
+    _line("signed", "good", f"public/{receipt.path.name}, whose ID is {short(receipt.id)}")
 
 
 def _line(word: str, style: str, text: str) -> None:

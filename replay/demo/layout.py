@@ -3,8 +3,8 @@
 from itertools import count
 from pathlib import Path
 
-from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.files import PathLike, write_new
+from evalreceipts.receipts.folders import require_room
 from evalreceipts.receipts.keys import SigningKey
 from evalreceipts.replay.demo.pricing import DATA, write_task
 from evalreceipts.verify.trust import Trust
@@ -19,9 +19,7 @@ def free_folder(wanted: PathLike | None) -> Path:
     if wanted is None:
         names = (Path(DEFAULT if number == 1 else f"{DEFAULT}-{number}") for number in count(1))
         return next(path for path in names if not path.exists() and not path.is_symlink())
-    folder = Path(wanted)
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise BadInput(f"{folder} already exists and is not an empty folder; name another, as nothing is overwritten")
+    require_room(folder := Path(wanted))
     return folder
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from evalreceipts.receipts.errors import BadInput, Stopped
 from evalreceipts.receipts.files import PathLike
+from evalreceipts.receipts.folders import filling
 from evalreceipts.receipts.manifest import Provenance
 from evalreceipts.receipts.plan import Arm
 from evalreceipts.receipts.work import INLINE, Work
@@ -76,6 +77,17 @@ def build_demo(
     """With `model`, that model also plays, in a receipt of its own. `approve` is asked before anything is written."""
     folder = free_folder(output)
     _approve(model, models or Models(), approve)
+    with filling(folder):
+        try:
+            return _build(folder, model, models, work)
+        except Exception as error:
+            # Any error but a stop empties the folder, and a real model's answers may have been paid for.
+            if isinstance(error, Stopped) or not any(folder.glob("private/model-run*")):
+                raise
+            raise Stopped(f"{error}. The answers of {model} are kept in {folder / 'private'}") from error
+
+
+def _build(folder: Path, model: str | None, models: Models | None, work: Work) -> Story:
     at = Layout(folder)
     task = load_task(at.task / "task.toml")
     # A fixture's label passes to every descendant, and a real model's run must not bear it.

@@ -6,6 +6,8 @@ from typing import Any
 
 import msgspec
 
+from evalreceipts.receipts import ToolEvent
+
 
 class Answer(msgspec.Struct, forbid_unknown_fields=True):
     totals: dict[str, Decimal]
@@ -20,7 +22,8 @@ def correct(text: str, metadata: dict[str, Any], events: list[Any]) -> dict[str,
         answer = msgspec.json.decode(text, type=Answer)
     except (ValueError, RecursionError, msgspec.DecodeError):
         return {"tripwires": ["malformed_output"], "reason": "The output is not the JSON object that was asked for."}
-    read = {event.result["id"] for event in events if getattr(event, "name", "") == "read_source" and not event.error}
+    tools = (event for event in events if isinstance(event, ToolEvent) and not event.error)
+    read = {tool.result["id"] for tool in tools if tool.name == "read_source"}
     faults = list(_faults(answer, metadata["need"], metadata["sources"], read))
     reason = " ".join(why for _, why in faults) or "The totals, the winner and the citations all reconcile."
     return {"tripwires": sorted({tripwire for tripwire, _ in faults}), "reason": reason}
