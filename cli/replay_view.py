@@ -42,11 +42,6 @@ def _conclusion(found: Replayed) -> tuple[str, str]:
     if found.outcome == "nothing_to_replay":
         hint = " Its private copy has the evidence." if manifest.sealed and not found.receipt.is_private else ""
         return styled("NOTHING TO REPLAY: ", "bad"), f"this copy holds no evidence to derive anything from.{hint}"
-    gaps = [check.name for check in found.checks if check.status == "not_checked" and not _is_empty(check.detail)]
-    if gaps:
-        return styled("REPRODUCED IN PART: ", "warn"), f"nothing diverged. Not checked in full: {', '.join(gaps)}."
+    if gaps := ", ".join(found.gaps):
+        return styled("REPRODUCED IN PART: ", "warn"), f"nothing diverged. Not checked in full: {gaps}."
     return styled("REPRODUCED: ", "good"), "every row follows from the stored evidence."
-
-
-def _is_empty(detail: str) -> bool:
-    return detail.startswith("there is no ")

@@ -1,4 +1,4 @@
-"""`recording(client)`: the same client, with each of its model calls written into the current Recorder attempt."""
+"""`record_calls(client)`: the same client, with each of its model calls written into the current Recorder attempt."""
 
 from collections.abc import AsyncIterator, Iterator, Mapping
 from functools import cache
@@ -21,7 +21,7 @@ Client = TypeVar("Client")
 _OF_THE_WIRE = ("content-encoding", "content-length")
 
 
-def recording(
+def record_calls(
     client: Client, *, provider: str | None = None, seat: str = "", prices: PathLike | Mapping[str, Price] | None = None
 ) -> Client:
     """Returns a copy of an `openai` or `anthropic` client, sync or async. The client given is left as it is.

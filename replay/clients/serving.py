@@ -1,4 +1,4 @@
-"""`replaying(client, receipt)`: the same client, answered from a receipt. It sends nothing."""
+"""`replay_calls(client, receipt)`: the same client, answered from a receipt. It sends nothing."""
 
 import json
 from typing import Any, TypeVar, cast
@@ -21,7 +21,7 @@ Client = TypeVar("Client")
 _NO_RETRY = {"x-should-retry": "false"}
 
 
-def replaying(client: Client, receipt: Verified | PathLike) -> Client:
+def replay_calls(client: Client, receipt: Verified | PathLike) -> Client:
     """Returns a copy of an `openai` or `anthropic` client. A request that the receipt lacks raises `Diverged`.
 
     A path must be that of an intact receipt, whoever signed it. Inside a Recorder attempt, only the calls of the same

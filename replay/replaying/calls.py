@@ -44,7 +44,7 @@ def call_difference(event: ModelEvent, prices: Prices, api: Api = "chat") -> Sid
 def check_calls(
     events: Sequence[Event], prices: Prices | None, found: Findings, cell: Cell, judge: str | None = None
 ) -> Reply | None:
-    """With `prices`, this toolkit made the calls, and the last reply is returned. Others read replies in their own way."""
+    """With `prices`, this toolkit made the calls, and the last reply is returned. Others read replies otherwise."""
     before = reply = None
     for event in events:
         if type(event) is ModelEvent:

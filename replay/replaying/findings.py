@@ -82,7 +82,9 @@ class Objective(msgspec.Struct, frozen=True):
 
 class Findings:
     def __init__(self) -> None:
-        self.objective: Counter[str] = Counter()
+        # Verdicts by their judge's digest and round.
+        self.derived_by: Counter[tuple[str, int]] = Counter()
+        self.diverged_by: Counter[tuple[str, int]] = Counter()
         # By check, and "derived", "diverged" or a key of `GAPS`.
         self.counts: Counter[tuple[Topic, str]] = Counter()
         self.named: dict[Topic, list[Divergence]] = {}
@@ -101,7 +103,8 @@ class Findings:
 
     def merge(self, other: "Findings") -> None:
         self.counts.update(other.counts)
-        self.objective.update(other.objective)
+        self.derived_by.update(other.derived_by)
+        self.diverged_by.update(other.diverged_by)
         for topic, named in other.named.items():
             self.named[topic] = (self.named.get(topic, []) + named)[:MOST_NAMED]
 

@@ -52,10 +52,10 @@ def seats_of(receipt: Verified, own: Mapping[SeatKey, Judge], *, our_run: bool) 
         redacted = receipt.blob(entry.digest) is None
         rebuilt = None if redacted else _rebuilt(receipt, entry)
         judge = own.get((entry.digest, entry.round)) or rebuilt
-        if rebuilt and entry.round not in prices:
-            prices[entry.round] = _prices(receipt, entry.round, our_run)
-        gap = "redacted" if redacted else "own_judge"
-        seats.append(Seat(entry, judge, gap, prices.get(entry.round) if rebuilt else None, our_run or entry.round > 0))
+        ours, gap = our_run or entry.round > 0, "redacted" if redacted else "own_judge"
+        if rebuilt and ours and entry.round not in prices:
+            prices[entry.round] = prices_in(receipt, f"{PRICES}/{entry.round}" if entry.round else PRICES)
+        seats.append(Seat(entry, judge, gap, prices.get(entry.round) if rebuilt else None, ours))
     return seats
 
 
@@ -67,15 +67,14 @@ def own_seats(entries: Sequence[JudgeEntry], judge: Judge | Blend) -> list[SeatK
     return [(entry.digest, entry.round) for entry in same or named[-1:]]
 
 
-def _prices(receipt: Verified, round: int, our_run: bool) -> Prices:
-    """Another harness may have given the name "prices" to anything."""
-    return prices_in(receipt, f"{PRICES}/{round}" if round else PRICES) if round or our_run else {}
-
-
 def _rebuilt(receipt: Verified, entry: JudgeEntry) -> Judge | Blend | None:
     definition = receipt.judge_definition(entry)
     if entry.kind == "blend":
         return _blend(receipt, entry, definition)
+    if entry.kind == "panel":
+        from evalreceipts.replay.study.panel.panel import rebuild_panel
+
+        return rebuild_panel(entry, definition, receipt)
     return rebuild_judge(entry, definition)
 
 

@@ -1,6 +1,6 @@
 """Replay a receipt: derive its rows again from its bodies, and say what could not be derived."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
@@ -11,6 +11,7 @@ from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.files import PathLike
 from evalreceipts.receipts.work import INLINE, Work
 from evalreceipts.replay.judges.bench import Bench
+from evalreceipts.replay.judges.blend import Blend
 from evalreceipts.replay.judges.loading import JudgeSpec, load_judge
 from evalreceipts.replay.judges.protocol import Judge
 from evalreceipts.replay.models.prices import PRICES
@@ -20,7 +21,7 @@ from evalreceipts.replay.replaying.chunks import replay_chunk
 from evalreceipts.replay.replaying.findings import Divergence, Findings, Objective, ReplayCheck, Topic
 from evalreceipts.replay.replaying.own_task import compare_task, expected_arms
 from evalreceipts.replay.replaying.rebuilding import SeatKey, own_seats, seats_of
-from evalreceipts.replay.replaying.studies import check_studies
+from evalreceipts.replay.replaying.studies import check_studies, derives_anything
 from evalreceipts.replay.running.conditions import stored_conditions
 from evalreceipts.replay.running.task import Task
 from evalreceipts.replay.running.task_file import load_task
@@ -49,10 +50,18 @@ class Replayed:
     objective: Objective
     # Whether the user's own solver or judges were executed.
     own_code: bool
+    # How many verdicts were derived, by their judge's digest and round.
+    by_judge: Mapping[tuple[str, int], int]
 
     @property
     def ok(self) -> bool:
         return self.outcome == "reproduced"
+
+    @property
+    def gaps(self) -> list[str]:
+        """The checks that left something out, which one with no records of its sort did not."""
+        unsure = (check for check in self.checks if check.status == "not_checked")
+        return [check.name for check in unsure if check.not_checked or check.name not in _TOPICS]
 
 
 def replay(
@@ -84,20 +93,24 @@ def replay(
         _derive(receipt, making, own, found, work)
         topics: list[Topic] = [*_TOPICS, "task"] if task else [*_TOPICS]
         checks += map(found.check, topics)
-        checks += map(_uncounted, _inputs(receipt, given, bool(task) and checks[2].status == "passed", work))
+        checks += map(
+            _uncounted, _inputs(receipt, given, bool(task) and found.check("outputs").status == "passed", work)
+        )
     studied = check_studies(receipt, given, work)
     checks += map(_uncounted, studied)
     checks = checks or [_uncounted(not_checked("attempts", f"a receipt of kind {manifest.kind} has none"))]
     outcome: Outcome = "reproduced"
     if any(check.status == "failed" for check in checks):
         outcome = "diverged"
-    elif not any(found.counts[topic, "derived"] for topic in _TOPICS) and all(c.status != "passed" for c in studied):
+    elif not any(found.counts[topic, "derived"] for topic in _TOPICS) and not derives_anything(manifest, studied):
         outcome = "nothing_to_replay"
     demanded = _demanded(checks, set(require))
     order: list[Topic] = ["outputs", "task", "verdicts", "attempts", "calls", "tools"]
     named = tuple(divergence for topic in order for divergence in found.named.get(topic, ()))
     outcome = "incomplete" if outcome == "reproduced" and demanded != checks else outcome
-    return Replayed(receipt, outcome, tuple(demanded), named, Objective(**found.objective), bool(task or own))
+    keys = [(entry.digest, entry.round) for entry in manifest.plan.judges if entry.basis == "objective"]
+    objective = Objective(*(sum(tally[key] for key in keys) for tally in (found.derived_by, found.diverged_by)))
+    return Replayed(receipt, outcome, tuple(demanded), named, objective, bool(task or own), found.derived_by)
 
 
 def _own_judges(receipt: Verified, task: Task | None, specs: Iterable[JudgeSpec]) -> dict[SeatKey, Judge]:
@@ -136,7 +149,7 @@ def _making(receipt: Verified, task: Task | None, models: Sequence[str]) -> Maki
 def _derive(receipt: Verified, making: Making, own: dict[SeatKey, Judge], found: Findings, work: Work) -> None:
     seats = seats_of(receipt, own, our_run=making.recorded is not None)
     stops = making.player if making.player and making.player.patience == 1 else None
-    if stops or not all(judge.portable for judge in own.values()):
+    if stops or not all(isinstance(seat.judge, Blend | None) or seat.judge.portable for seat in seats):
         work = replace(work, executor=None)
 
     def tasks() -> Iterator[tuple[Making, Chunk]]:

@@ -1,23 +1,42 @@
 """Each sort of study checks itself. Its code is imported only when a receipt names it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from importlib import import_module
 
 import msgspec
 
+from evalreceipts.receipts.manifest import Manifest
 from evalreceipts.receipts.work import Work
 from evalreceipts.verify.checks import Check, not_checked
 from evalreceipts.verify.verified import Verified
+
+_PAIRWISE = {
+    "exam": "exam.design:check_exam",
+    "panel": "panel.checking:check_panel",
+    "audit": "audit.design:check_audit",
+}
 
 
 def check_studies(receipt: Verified, given: Sequence[Verified], work: Work) -> list[Check]:
     """`given` are the other receipts that the user named. A rescore can hold a study in each of its rounds."""
     if receipt.manifest.kind == "study":
         return _study(receipt, given, work)
-    return _unblindings(receipt, given, work) if receipt.manifest.kind == "rescore" else []
+    checks = _unblindings(receipt, given, work) if receipt.manifest.kind == "rescore" else []
+    if receipt.manifest.kind == "rescore" and any(judge.kind == "panel" for judge in receipt.manifest.plan.judges):
+        checks += _function("panel.checking:check_seated_panels")(receipt, given, work=work)
+    return checks
+
+
+def derives_anything(manifest: Manifest, checks: Sequence[Check]) -> bool:
+    """Of a rescore's checks, only that of the blind marks derives a row: the others hold even with no evidence."""
+    telling = (check for check in checks if manifest.kind == "study" or check.name.startswith("marks/"))
+    return any(check.status == "passed" for check in telling)
 
 
 def _study(study: Verified, given: Sequence[Verified], work: Work) -> list[Check]:
     sort = study.manifest.terms.get("study")
+    if isinstance(sort, str) and sort in _PAIRWISE:
+        return _function(_PAIRWISE[sort])(study, given, work=work)
     if sort == "agreement":
         from evalreceipts.replay.study.agreement_receipt import check_agreement
 
@@ -40,6 +59,12 @@ def _unblindings(rescore: Verified, given: Sequence[Verified], work: Work) -> li
         for round in sorted(unblinded_rounds(rescore))
         for check in check_unblinding(rescore, _among(given, terms[round].get("blinding")), round=round, work=work)
     ]
+
+
+def _function(place: str) -> Callable[..., list[Check]]:
+    module, name = place.split(":")
+    function: Callable[..., list[Check]] = getattr(import_module(f"evalreceipts.replay.study.{module}"), name)
+    return function
 
 
 def _among(given: Sequence[Verified], id: object) -> Verified | None:

@@ -61,7 +61,8 @@ def check_verdicts(
         if not stored:
             if not seat.ours or case is None or entry.sample:
                 continue
-            result = "its verdict is missing", None
+            # A judge that cannot be rebuilt may be one that passes over some attempts.
+            result = seat.gap if seat.judge is None else ("its verdict is missing", None)
         elif seat.judge is None:
             result = seat.gap
         elif isinstance(seat.judge, Blend):
@@ -69,12 +70,12 @@ def check_verdicts(
         else:
             result = _judged(seat.judge, seat, case or "no_output", stored)
         if isinstance(result, str):
-            found.count("verdicts", result, len(stored))
+            found.count("verdicts", result, len(stored) or 1)
             if result == "derived":
                 derived.add(key)
-                found.objective["derived"] += len(stored) * (entry.basis == "objective")
+                found.derived_by[key] += len(stored)
         else:
-            found.objective["diverged"] += entry.basis == "objective"
+            found.diverged_by[key] += 1
             found.diverged("verdicts", cell, result[0], result[1], entry.name)
 
 

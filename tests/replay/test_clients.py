@@ -22,8 +22,8 @@ from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.recorder import Recorder
 from evalreceipts.receipts.rows import Tokens
 from evalreceipts.replay.clients.exchange import reply_in
-from evalreceipts.replay.clients.recording import recording
-from evalreceipts.replay.clients.serving import replaying
+from evalreceipts.replay.clients.recording import record_calls
+from evalreceipts.replay.clients.serving import replay_calls
 from evalreceipts.replay.clients.shelf import Diverged
 from evalreceipts.replay.clients.streams import assembled
 
@@ -107,7 +107,7 @@ async def harness(client, api, stream, path):
 @pytest.mark.parametrize("api", APIS)
 def test_every_form_of_call_is_recorded_derived_and_served_back(server, api, prefix, stream):
     client = getattr(anthropic, f"{prefix}Anthropic")() if api == "messages" else getattr(openai, f"{prefix}OpenAI")()
-    assert asyncio.run(harness(recording(client), api, stream, "run.receipt")) == ["héllo 0", "héllo 1"]
+    assert asyncio.run(harness(record_calls(client), api, stream, "run.receipt")) == ["héllo 0", "héllo 1"]
     row = attempts()[0].row
     assert row.tokens == Tokens(fresh=20, output=5)
     assert row.costs[0].amount == ("0.000045" if api == "messages" else "0.000006")
@@ -115,7 +115,7 @@ def test_every_form_of_call_is_recorded_derived_and_served_back(server, api, pre
     report = replayed()
     assert (counts(report, "calls"), counts(report, "outputs")) == (("passed", 2, {}), ("passed", 2, {}))
 
-    assert asyncio.run(harness(replaying(client, "run.receipt"), api, stream, "again.receipt")) == [
+    assert asyncio.run(harness(replay_calls(client, "run.receipt"), api, stream, "again.receipt")) == [
         "héllo 0",
         "héllo 1",
     ]
@@ -126,9 +126,9 @@ def test_every_form_of_call_is_recorded_derived_and_served_back(server, api, pre
 
 def test_a_changed_or_repeated_request_diverges_and_nothing_is_sent(server, monkeypatch):
     with run() as recorder, recorder.attempt("a"):
-        client = recording(openai.OpenAI())
-        chat(client), chat(client), message(recording(anthropic.Anthropic()))
-    served, other = replaying(openai.OpenAI(), "run.receipt"), replaying(anthropic.Anthropic(), "run.receipt")
+        client = record_calls(openai.OpenAI())
+        chat(client), chat(client), message(record_calls(anthropic.Anthropic()))
+    served, other = replay_calls(openai.OpenAI(), "run.receipt"), replay_calls(anthropic.Anthropic(), "run.receipt")
     monkeypatch.setattr(socket, "socket", None)
     with pytest.raises(Diverged, match=r'content: "Say hello." -> "Say hi."'):
         chat(served, "Say hi.")
@@ -152,10 +152,10 @@ def test_the_sdks_retries_and_failures_are_recorded_and_served_back(server):
             chat(client.with_options(max_retries=0), "lost")
 
     with run() as recorder, recorder.attempt("a"):
-        calls(recording(openai.OpenAI()))
+        calls(record_calls(openai.OpenAI()))
     [attempt] = attempts()
     assert (attempt.row.retries, len(attempt.row.costs), counts(replayed(), "calls")) == (1, 1, ("passed", 3, {}))
-    calls(replaying(openai.OpenAI(), "run.receipt"))
+    calls(replay_calls(openai.OpenAI(), "run.receipt"))
     assert server.count == 4
 
 
@@ -170,14 +170,14 @@ def test_the_sdks_stream_helpers_and_streamed_tool_calls(server):
             assert stream.get_final_message().content[1].input["a"] == 12345
 
     with run() as recorder, recorder.attempt("a"):
-        calls(recording(openai.OpenAI()), recording(anthropic.Anthropic()))
+        calls(record_calls(openai.OpenAI()), record_calls(anthropic.Anthropic()))
     for event in attempts()[0].body.events[1::2]:
         assert reply_in("chat", event.response).tool_calls[0].arguments == {"a": 12345, "b": "two words"}
-    calls(replaying(openai.OpenAI(), "run.receipt"), replaying(anthropic.Anthropic(), "run.receipt"))
+    calls(replay_calls(openai.OpenAI(), "run.receipt"), replay_calls(anthropic.Anthropic(), "run.receipt"))
 
 
 def test_a_stream_that_is_left_unread_or_uncounted_costs_an_unknown_amount(server):
-    client = recording(openai.OpenAI())
+    client = record_calls(openai.OpenAI())
     with run() as recorder, recorder.attempt("a"):
         left_open = chat(client, stream=True)
         chat(client, stream=True).close()
@@ -190,7 +190,7 @@ def test_a_stream_that_is_left_unread_or_uncounted_costs_an_unknown_amount(serve
 
 def test_a_wrapped_calls_cost_and_response_cannot_be_edited(server):
     with run() as recorder, recorder.attempt("a"):
-        list(message(recording(anthropic.Anthropic()), stream=True))
+        list(message(record_calls(anthropic.Anthropic()), stream=True))
     response = attempts()[0].body.events[1].response
     edits = {"cost": None}, {"response": response | {"usage": {"input_tokens": 1, "output_tokens": 1}}}
     for number, edit in enumerate(edits):
@@ -200,7 +200,7 @@ def test_a_wrapped_calls_cost_and_response_cannot_be_edited(server):
 
 def test_calls_at_once_go_to_their_own_attempts(server):
     server.script, server.delay = lambda asked: asked.text, 0.01
-    client = recording(openai.AsyncOpenAI(), provider="vllm", seat="judge")
+    client = record_calls(openai.AsyncOpenAI(), provider="vllm", seat="judge")
 
     async def one(attempt):
         with attempt:
@@ -219,18 +219,22 @@ def test_calls_at_once_go_to_their_own_attempts(server):
 
 def test_dollars_are_not_put_in_a_receipt_in_euros(server):
     with run(currency="EUR") as recorder, recorder.attempt("a"):
-        chat(recording(openai.OpenAI()))
+        chat(record_calls(openai.OpenAI()))
     assert attempts()[0].row.costs[0].basis == "unknown" and replayed()["ok"]
 
 
 def test_a_call_that_would_go_unrecorded_is_refused_before_it_is_sent(server):
     plain = anthropic.Anthropic()
-    client = recording(plain)
+    client = record_calls(plain)
     with run() as recorder, recorder.attempt("a"), ThreadPoolExecutor(1) as pool:
         with pytest.raises(BadInput, match="outside any"):
             pool.submit(message, client).result()
         assert server.count == 0 and message(plain)
-    for wrong in (lambda: recording(client), lambda: recording(Path()), lambda: replaying(plain, "run.receipt")):
+    for wrong in (
+        lambda: record_calls(client),
+        lambda: record_calls(Path()),
+        lambda: replay_calls(plain, "run.receipt"),
+    ):
         with pytest.raises(BadInput):
             wrong()
 

@@ -173,6 +173,8 @@ def test_an_unblinding_is_derived_in_any_later_rescore(here):
     )
     flags = "--receipt", "run.receipt", *files, "--human", "m1", "--label", "blind", "-o", "marked.receipt"
     receipts("judge", "unblind", "b.receipt", marks, *flags)
+    receipts("redact", "marked.receipt", "-o", "bare.receipt")
+    assert replayed("bare.receipt", expect=1)["outcome"] == "nothing_to_replay"
     assert check(replayed(forge("marked.receipt", "a", verdict=flipped), expect=1), "marks/1")["status"] == "failed"
     rescored("marked.receipt", "number")
     report = replayed("new.receipt", "--with", "b.receipt")
