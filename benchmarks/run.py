@@ -18,7 +18,7 @@ client = openai.OpenAI()
 def ask(line):
     messages = [{"role": "user", "content": json.loads(line)["input"]}]
     return client.chat.completions.create(model="gpt-4o-mini", messages=messages).choices[0].message.content
-with ThreadPoolExecutor(8) as pool, open(sys.argv[1]) as lines:
+with ThreadPoolExecutor(int(sys.argv[2])) as pool, open(sys.argv[1]) as lines:
     list(pool.map(ask, lines))
 """
 QUESTION = "A crate holds {} apples, and a lorry carries forty crates. How many apples are on three lorries? " * 3
@@ -33,19 +33,24 @@ def main(count: int) -> None:
         items.write_text("".join(json.dumps(row) + "\n" for row in rows))
         task.write_text('name = "apples"\nitems = "items.jsonl"\njudges = ["number"]\nrepeats = 1\n')
         command = [RECEIPTS, "run", task, "--model", "openai/gpt-4o-mini", "--yes", "-o", receipt]
+        sdk = [sys.executable, "-c", BARE, items]
         with ModelServer(ANSWER) as server:
             os.environ.update(server.environment)
-            bare, ours = best([[sys.executable, "-c", BARE, items], command], between=lambda: receipt.unlink(True))
+            bare, ours = best([[*sdk, 8], command], between=lambda: receipt.unlink(missing_ok=True))
         receipt.unlink()
-        with ModelServer(ANSWER, delay=DELAY) as server:
-            os.environ.update(server.environment)
-            whole = run(*command, "--concurrency", AT_ONCE)
-            span = server.requests[-1].at - server.requests[0].at + DELAY
-    ideal = count * DELAY / AT_ONCE
-    print(f"{count:,} calls\nbare SDK: {bare}\nrun: {ours}\nrun, {AT_ONCE} at once, {DELAY} s each: {whole}")
+        bare_rate, our_rate = share_of_ideal(*sdk, AT_ONCE), share_of_ideal(*command, "--concurrency", AT_ONCE)
+    print(f"{count:,} calls\nbare SDK: {bare}\nrun: {ours}")
     report("run CPU / bare SDK CPU", ours.cpu / bare.cpu, at_most=1.5)
-    report("share of the ideal rate, first call to last", ideal / span, at_least=0.8)
-    report("share of the ideal rate, whole command", ideal / whole.wall)
+    report(f"run: share of the ideal rate, {AT_ONCE} at once", our_rate, at_least=0.8)
+    report("bare SDK: the same, as this machine's ceiling", bare_rate)
+
+
+def share_of_ideal(*command: object) -> float:
+    """From the first request to the last reply."""
+    with ModelServer(ANSWER, delay=DELAY) as server:
+        os.environ.update(server.environment)
+        run(*command)
+    return server.count * DELAY / AT_ONCE / (server.requests[-1].at - server.requests[0].at + DELAY)
 
 
 if __name__ == "__main__":

@@ -20,11 +20,10 @@ from evalreceipts.replay.models.chat import Call, Request
 from evalreceipts.replay.models.endpoint import Answer, Endpoint
 from evalreceipts.replay.models.estimates import estimated_tokens
 from evalreceipts.replay.models.events import call_from, model_event
-from evalreceipts.replay.models.fixtures import Place, canned, fixture_response
+from evalreceipts.replay.models.fixtures import Place, canned, fixture_event
 from evalreceipts.replay.models.kept import KeptCalls, call_key
-from evalreceipts.replay.models.names import FIXTURE, is_fixture, split_model
-from evalreceipts.replay.models.prices import Price, cost_of
-from evalreceipts.replay.models.replies import read_reply
+from evalreceipts.replay.models.names import is_fixture, split_model
+from evalreceipts.replay.models.prices import Price
 from evalreceipts.replay.models.threads import concurrently
 from evalreceipts.replay.models.wire import encode_request, wire_request
 
@@ -78,8 +77,8 @@ class Caller:
         encoded = encode_request(wire_request(model, request))
         body = json.loads(encoded)
         if is_fixture(model):
-            response = fixture_response(model, self.models.fixtures.get(model) or canned(model), request, place)
-            return call_from([model_event(model, body, response, read_reply(response), None, FIXTURE, seat)])
+            script = self.models.fixtures.get(model) or canned(model)
+            return call_from([fixture_event(model, body, lambda: script(request, place), seat)])
         key = call_key(model, encoded, place)
         if (events := self.kept.find(key)) is not None:
             with self._lock:
@@ -126,9 +125,9 @@ class Caller:
                 cost = None
                 answer = endpoint.send(encoded)
                 if answer.reply is not None:
-                    answered, line = True, cost_of(model, answer.reply, price)
-                    cost = Decimal(line.amount) if line and line.amount else None
-                    events.append(event_for(answer))
+                    answered, event = True, event_for(answer)
+                    cost = Decimal(event.cost.amount) if event.cost and event.cost.amount else None
+                    events.append(event)
                     self.kept.keep(key, events)
                 elif answer.fault not in _PERHAPS_BILLED:
                     cost = Decimal(0)

@@ -5,9 +5,15 @@ from typing import Any
 
 import msgspec
 
-from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.attempt import describe_error
+from evalreceipts.receipts.bodies import ModelEvent
+from evalreceipts.receipts.credentials import scrub_text
+from evalreceipts.receipts.errors import BadInput, ReceiptError
 from evalreceipts.receipts.values import as_text
 from evalreceipts.replay.models.chat import Reply, Request, ToolCall
+from evalreceipts.replay.models.events import model_event
+from evalreceipts.replay.models.names import FIXTURE
+from evalreceipts.replay.models.replies import read_reply
 
 # Where a call stands in the caller's work, such as (item, arm, repeat, step).
 Place = tuple[str | int, ...]
@@ -26,13 +32,24 @@ def saying(text: str) -> Script:
     return lambda _request, _place: text
 
 
-def fixture_response(model: str, script: Script, request: Request, place: Place) -> dict[str, Any]:
-    given: object = script(request, place)
+def fixture_event(model: str, body: dict[str, Any], answer: Callable[[], object], seat: str) -> ModelEvent:
+    """An exception in the script is a failed call, so that a script can play a broken server."""
+    try:
+        given = answer()
+    except ReceiptError:
+        raise
+    except Exception as error:
+        return ModelEvent(model=model, route=FIXTURE, seat=seat, request=body, error=scrub_text(describe_error(error)))
+    response = _response(model, given, turns=len(body["messages"]))
+    return model_event(model, body, response, read_reply(response), None, FIXTURE, seat)
+
+
+def _response(model: str, given: object, turns: int) -> dict[str, Any]:
     reply = Reply(given) if isinstance(given, str) else Reply("", [given]) if isinstance(given, ToolCall) else given
     if not isinstance(reply, Reply):
         raise BadInput(f"the script of {model} must return text, a ToolCall or a Reply, not {given!r:.60}")
     calls = [
-        msgspec.structs.replace(call, id=call.id or f"call_{len(request.messages)}_{number}")
+        msgspec.structs.replace(call, id=call.id or f"call_{turns}_{number}")
         for number, call in enumerate(reply.tool_calls)
     ]
     message = msgspec.structs.replace(reply, tool_calls=calls).message

@@ -98,6 +98,8 @@ def read_prices(path: Path) -> dict[str, Price]:
         where = f'{path}, ["{model}"]'
         split_model(model)
         prices[model] = convert_settings({"source": "user", **_with_amounts(table, where)}, Price, where)
+    if not prices:
+        raise BadInput(f"{path} has no prices")
     return prices
 
 

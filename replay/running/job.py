@@ -144,7 +144,7 @@ class Job:
                     waiting.append(made)
                     if not made.had_failed_call or len(waiting) > _MOST_DOUBTFUL:
                         self._save(doubtful.pop(made.attempt.arm))
-                failure = made.body.failure if made else None
+                failure = made.body.failure if made and not made.had_failed_call else None
                 on_trial &= failure is not None
                 if on_trial and failure and done == self.models.max_failures < total:
                     why = "" if self.sealed_set else f" ({failure.message:.300})"

@@ -231,6 +231,7 @@ def test_a_fixture_follows_its_script_at_no_cost():
     assert made.reply.tool_calls == [ToolCall("here", {"n": 1}, "call_2_0")]
     assert made.events[0].cost.amount == "0"
     assert call("fixture/b", fixtures=fixtures).reply.refused
+    assert call("fixture/c", fixtures={"fixture/c": lambda *_: 1 / 0}).error.startswith("ZeroDivisionError")
     assert call("fixture/echo").reply.text == "Hello"
 
 

@@ -120,6 +120,7 @@ def test_a_price_file_is_read_exactly(tmp_path):
         ('["vllm/m"]\ninput = -1\noutput = 1', "`input` must be an amount"),
         ('["vllm/m"]\ninput = nan\noutput = true', "`input` must be an amount"),
         ('["vllm/m"]\ninput = 1\noutput = 1\ncache = 1', "did you mean `cached`"),
+        ("", "has no prices"),
         ("input = 1", "not a model's table"),
     ],
 )
