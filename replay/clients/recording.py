@@ -44,7 +44,7 @@ class _Recorder:
             return self.tap.inner.send(request, **options)
         try:
             response = self.tap.inner.send(request, **options)
-            if _is_stream(response):
+            if options.get("stream") and _is_stream(response):
                 return self._passed_through(response, noting)
             noting.answered(response.status_code, response.read())
         except Exception as error:
@@ -57,7 +57,7 @@ class _Recorder:
             return await self.tap.inner.send(request, **options)
         try:
             response = await self.tap.inner.send(request, **options)
-            if _is_stream(response):
+            if options.get("stream") and _is_stream(response):
                 return self._passed_through(response, noting)
             noting.answered(response.status_code, await response.aread())
         except Exception as error:

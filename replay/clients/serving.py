@@ -39,7 +39,7 @@ class _Server:
     async def send_async(self, request: Any, **options: Any) -> Any:
         return self.send(request, **options)
 
-    def send(self, request: Any, **_: Any) -> Any:
+    def send(self, request: Any, *, stream: bool = False, **_: Any) -> Any:
         if (call := self._tap.model_call(request)) is None:
             raise self._tap.error(BadInput, f"a replaying client sends nothing, and no {request.url.path} is recorded")
         if request.headers.get("x-stainless-retry-count", "0") != "0":
@@ -53,7 +53,10 @@ class _Server:
             raise self._tap.error(Diverged, str(error).partition("\n")[0], error.changes) from None
         if attempt is not None:
             attempt.record(msgspec.structs.replace(event, cached=True, tokens=None, cost=None, latency_ms=None))
-        return self._response(request, event, exchange or Exchange(call[0], _status(event)))
+        response = self._response(request, event, exchange or Exchange(call[0], _status(event)))
+        if not stream:
+            response.read()
+        return response
 
     def _response(self, request: Any, event: ModelEvent, exchange: Exchange) -> Any:
         http, body = self._tap.http, event.response

@@ -168,6 +168,7 @@ def test_the_sdks_stream_helpers_and_streamed_tool_calls(server):
             assert "12345" in stream.get_final_completion().choices[0].message.tool_calls[0].function.arguments
         with claude.messages.stream(model=CLAUDE, max_tokens=9, **asked) as stream:
             assert stream.get_final_message().content[1].input["a"] == 12345
+        assert gpt.chat.completions.with_raw_response.create(model=GPT, **asked).parse().model == GPT
 
     with run() as recorder, recorder.attempt("a"):
         calls(record_calls(openai.OpenAI()), record_calls(anthropic.Anthropic()))
