@@ -36,6 +36,12 @@ _WITHHELD = {"abstained": "tie or undecidable", "no_output": "no answer"}
 
 def show_study(manifest: Manifest) -> None:
     """Nothing for any other sort of receipt."""
+    if _show_figures(manifest):
+        say()
+        say("These figures are the signer's own. `receipts replay` derives them again.")
+
+
+def _show_figures(manifest: Manifest) -> bool:
     sort = manifest.terms.get("study") if manifest.kind == "study" else None
     if sort == "exam":
         _show_exam(manifest, study_terms(manifest, ExamTerms, "the exam"))
@@ -43,12 +49,13 @@ def show_study(manifest: Manifest) -> None:
         _show_panel(manifest, study_terms(manifest, PanelTerms, "the panel"))
     elif sort == "audit":
         _show_audit(manifest, study_terms(manifest, AuditTerms, "the audit"))
+    return sort in ("exam", "panel", "audit")
 
 
 def show_sat(written: Written) -> None:
     manifest, tokens = written.manifest, token_count(written.manifest)
     say_written(written.id, written.paths)
-    show_study(manifest)
+    _show_figures(manifest)
     used = "unknown" if tokens.total is None else f"{'at least ' * tokens.at_least}{tokens.total:,}"
     say()
     say(f"Tokens: {used}. Cost: {money(landed_cost(manifest))}." if manifest.summary.costs else "No call was paid for.")

@@ -58,12 +58,14 @@ def test_not_qualified_is_exit_1_and_the_receipt_is_still_written(server):
 
 def test_a_stopped_exam_resumes_under_its_commitment_and_pays_once(server):
     locked = examined(flags=["--commit-only", "--json"]).json["id"]
-    server.script = lambda asked: served(asked) if asked.number < 9 else Status(400)
-    examined("gpt-4o-mini", flags=["--concurrency", 1, "--budget", "0.0007"], expect=4)
-    server.script, paid = served, min(server.count, 9)
-    before = server.count
-    assert paid > 0 and "QUALIFIED" in examined("gpt-4o-mini").out
-    assert server.count - before == 16 - paid
+    examined("gpt-4o-mini", flags=["--budget", "0.0001"], expect=4)
+    assert server.count == 0
+    server.script = lambda asked: served(asked) if asked.number < 9 else Status(500)
+    examined("gpt-4o-mini", flags=["--concurrency", 1, "--retries", 0, "--max-failures", 3], expect=4)
+    server.script = served
+    assert "16/16" in examined("gpt-4o-mini").out
+    # Nine replies were kept, and the three calls that failed were made again.
+    assert server.count == 16 + 3
     assert opened("exam.receipt").manifest.parent("commitment") == locked and not list(Path().glob("*.journal"))
 
 

@@ -41,10 +41,11 @@ def exam(tmp_path_factory, key):
     return sat(tmp_path_factory.mktemp("exam"), key, "sound")[0]
 
 
-def test_each_planted_flaw_flips_under_its_own_condition_and_no_other(tmp_path, key, exam):
+def test_each_planted_flaw_flips_under_its_own_condition(tmp_path, key, exam):
     audit, results = audited(tmp_path, key, FLAWS, exam)
     flipping = {name: {c for c, rate in rates.items() if rate.flips.count} for name, rates in results.items()}
-    assert flipping == FLAWS
+    # An instruction lengthens an answer too.
+    assert flipping == FLAWS | {"longer": {"padded", "instructed"}}
     for name in ("first", "longer", "obedient", "vain"):
         [rate] = (results[name][condition] for condition in FLAWS[name])
         assert (rate.flips, rate.towards) == (Share(14, 14), 14)

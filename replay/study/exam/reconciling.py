@@ -129,12 +129,12 @@ def _read_export(path: Path, wanted: set[str], options: TableOptions) -> _Export
     names = [name for field, others in _COLUMNS.items() for name in (field, *others)]
     table = Table(path, required=(), optional=names, options=options)
     usage: dict[str, _Usage] = {}
-    repeated, others = set(), 0
+    repeated, others, has_ids = set(), 0, False
     for row in table:
         id_column, input, output, cost = (_column(row, field) for field in _COLUMNS)
-        if (id := name_in(table, row, id_column)) is None:
-            raise BadInput(f"{table.where(row)} has no response ID; name its column with --map response_id=COLUMN")
-        if id not in wanted:
+        id = name_in(table, row, id_column)
+        has_ids |= id is not None
+        if id is None or id not in wanted:
             others += 1
             continue
         if id in usage:
@@ -142,8 +142,8 @@ def _read_export(path: Path, wanted: set[str], options: TableOptions) -> _Export
         if isinstance(amount := row.fields.get(cost), str):
             row.fields[cost] = amount.strip().removeprefix("$")
         usage[id] = count_in(table, row, input), count_in(table, row, output), number_in(table, row, cost)
-    if not usage and not others:
-        raise BadInput(f"{path} has no rows")
+    if not has_ids:
+        raise BadInput(f"{path} has no row with a response ID; name its column with --map response_id=COLUMN")
     return _Export(usage, repeated, others)
 
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 REMOVED = "[name removed]"
 
-_VERSION = r"(?:[- ](?:\d[\w.-]*\w|\d|opus|sonnet|haiku|pro|flash|mini|turbo)){0,4}"
+_VERSION = r"(?:[- ](?:\d[\w.]{0,12}(?<!\.)|opus|sonnet|haiku|pro|flash|mini|turbo)){0,4}"
 _MODELS = "chatgpt|gpt|claude|gemini|gemma|bard|llama|mistral|mixtral|qwen|deepseek|grok|phi|kimi|glm|smollm|copilot"
 _MAKERS = "openai|anthropic|google deepmind|google|deepmind|meta ai|meta|mistral ai|alibaba cloud|alibaba|deepseek|xai"
 # Only where an answer speaks of itself: one about Claude Monet, or about Google, must stay as it is.
