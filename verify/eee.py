@@ -15,7 +15,7 @@ from blake3 import blake3
 from evalreceipts.receipts.bodies import AttemptBody, ModelEvent, ToolEvent
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.figures import Score, scores
-from evalreceipts.receipts.files import PathLike, new_file, require_new, write_new
+from evalreceipts.receipts.files import PathLike, new_file, require_new, together, write_new
 from evalreceipts.receipts.plan import Arm, Plan
 from evalreceipts.receipts.rows import Tokens
 from evalreceipts.receipts.scoring import ScoreKey
@@ -46,17 +46,18 @@ def export_eee(receipt: Verified, folder: PathLike, *, work: Work = INLINE) -> l
         require_new(Path(folder, f"{place}.json"))
         require_new(Path(folder, f"{place}_samples.jsonl"))
     written = []
-    for arm, place in zip(arms, places, strict=True):
-        own = [score for score in found if score.arm == arm.name]
-        record = _aggregate(receipt, arm, own)
-        # The format cannot say that a sample's text is withheld.
-        if not receipt.redacted["items"] and not receipt.redacted["attempts"]:
-            samples = f"{place.as_posix()}_samples.jsonl"
-            details = _write_samples(receipt, Path(folder, samples), record, own, work)
-            record["detailed_evaluation_results"] = {"format": "jsonl", "file_path": samples, **details}
-            written.append(Path(folder, samples))
-        written.append(Path(folder, f"{place}.json"))
-        write_new(written[-1], json.dumps(record, indent=2).encode() + b"\n")
+    with together():
+        for arm, place in zip(arms, places, strict=True):
+            own = [score for score in found if score.arm == arm.name]
+            record = _aggregate(receipt, arm, own)
+            # The format cannot say that a sample's text is withheld.
+            if not receipt.redacted["items"] and not receipt.redacted["attempts"]:
+                samples = f"{place.as_posix()}_samples.jsonl"
+                details = _write_samples(receipt, Path(folder, samples), record, own, work)
+                record["detailed_evaluation_results"] = {"format": "jsonl", "file_path": samples, **details}
+                written.append(Path(folder, samples))
+            written.append(Path(folder, f"{place}.json"))
+            write_new(written[-1], json.dumps(record, indent=2).encode() + b"\n")
     return written
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evalreceipts.receipts.errors import BadInput
-from evalreceipts.receipts.files import PathLike
+from evalreceipts.receipts.files import CannotWrite, PathLike, together
 from evalreceipts.receipts.home import signing_key
 from evalreceipts.receipts.importers import helm, lm_eval_files, promptfoo
 from evalreceipts.receipts.importers.inspect import log as inspect_log
@@ -63,12 +63,15 @@ def import_results(
     for path in paths:
         require_free(path, sealed=options.sealed_set is not None)
     written = []
-    for runs, path in zip(groups, paths, strict=True):
-        try:
-            written.append(write_runs(runs, path, options, key, work))
-        except BadInput as error:
-            where = ", ".join(dict.fromkeys(str(run.path) for run in runs))
-            skipped.append(str(error) if str(error).startswith(where) else f"{where}: {error}")
+    with together():
+        for runs, path in zip(groups, paths, strict=True):
+            try:
+                written.append(write_runs(runs, path, options, key, work))
+            except CannotWrite:
+                raise
+            except BadInput as error:
+                where = ", ".join(dict.fromkeys(str(run.path) for run in runs))
+                skipped.append(str(error) if str(error).startswith(where) else f"{where}: {error}")
     if not written:
         raise BadInput(skipped[0] + (f" (and {len(skipped) - 1:,} more gave no receipt)" if skipped[1:] else ""))
     return Imported(written, skipped)

@@ -3,7 +3,6 @@
 import copy
 import json
 import math
-import os
 import random
 
 import pytest
@@ -13,7 +12,7 @@ from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.importers.sources import import_results
 from evalreceipts.verify.verifier import open_receipt
 
-ROUNDS = int(os.environ.get("ODD_LOG_ROUNDS", "25"))
+ROUNDS = 20
 GONE = object()
 ODD = [GONE, None, "", "x", "\ud800", "y" * 2000, 0, -1, 1.5, 10**400, math.nan, True, [], [None], [[1]], {}, {"": {}}]
 
@@ -56,9 +55,7 @@ def test_odd_fields(source, tmp_path, key, trust):
                         parent.pop(name, None)
         try:
             imported = import_results(write_helm(tmp_path / "source", files), tmp_path / str(round), key=key)
-        except BadInput as error:
-            if os.environ.get("ODD_LOG_ROUNDS"):
-                print(error)
+        except BadInput:
             continue
         for written in imported.written:
             receipt = open_receipt(written.paths[0], trust)

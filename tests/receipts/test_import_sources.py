@@ -142,6 +142,16 @@ def test_the_other_commands_work_on_an_import(here):
     assert [score["mean"] for score in rescored["scores"] if score["round"] == 1] == [0.5]
 
 
+def test_a_log_binds_a_contract_and_is_held_to_it(here):
+    (here / "rules.toml").write_text('name = "Final"\nrepeats = 2\n')
+    receipts("contract", "freeze", "rules.toml", "-o", "contract.receipt")
+    for log, code in [("epochs.eval", 0), ("tools.eval", 1)]:
+        receipts(
+            "import", LOGS / "inspect" / log, "--contract", "contract.receipt", "-o", f"{log}.receipt", expect=None
+        )
+        assert receipts("verify", f"{log}.receipt", expect=None).code == code
+
+
 def sealed(items, folder, key, trust):
     commit(items, folder / "c.receipt", folder / "vault", procedure="By hand.", key=key)
     return open_sealed_set(open_receipt(folder / "c.receipt", trust), folder / "vault", key=key)
