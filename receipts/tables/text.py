@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -14,6 +15,8 @@ from evalreceipts.receipts.tables import limits
 
 BOM = "\ufeff"
 _BLOCK_CHARS = 1 << 16
+_FENCE = re.compile(r"```\w*\s*")
+_OR_NAME_IT = " or name its encoding, as in --encoding cp1252"
 
 _BINARY_FORMATS = {
     b"PK\x03\x04": "a zip archive or a workbook; unpack it, or name a workbook .xlsx",
@@ -41,7 +44,11 @@ def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
 
 def read_text(path: Path, encoding: str | None = None) -> str:
     """A small file that someone typed, without its byte-order mark and with every line ending as "\\n"."""
-    return read_whole(path, encoding, limits.MAX_SMALL_FILE_BYTES)
+    try:
+        return read_whole(path, encoding, limits.MAX_SMALL_FILE_BYTES)
+    except BadInput as error:
+        # Only a table's encoding can be named.
+        raise BadInput(str(error).removesuffix(_OR_NAME_IT)) from None
 
 
 def read_whole(path: Path, encoding: str | None, limit: int) -> str:
@@ -84,6 +91,8 @@ class TextFile:
                         lines[-1] += rest
                     if not count:
                         lines[0] = lines[0].removeprefix(BOM)
+                        if _FENCE.fullmatch(lines[0]):
+                            raise BadInput(f"{self.path} is inside a Markdown fence; remove the lines of ```")
                     count += len(lines)
                     if len(lines[-1]) > limit:
                         raise LineTooLong(f"{self.path}, line {count}: longer than {limit // limits.MIB} MiB")
@@ -132,6 +141,5 @@ def _undecodable(path: Path, error: UnicodeError, lines_read: int) -> BadInput:
         line += before.count("\n") + before.count("\r") - before.count("\r\n")
         cause = f"byte 0x{error.object[error.start]:02x} is not valid in this encoding ({error.encoding})"
     return BadInput(
-        f"{path}, line {line}: {cause}. If this is text and not a binary file, save it as UTF-8 or name its "
-        "encoding, as in --encoding cp1252"
+        f"{path}, line {line}: {cause}. If this is text and not a binary file, save it as UTF-8{_OR_NAME_IT}"
     )

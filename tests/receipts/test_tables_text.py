@@ -165,7 +165,7 @@ def test_read_text_decodes_and_is_bounded(tmp_path):
     path.write_bytes("a = 1\r\nb = 'é'\r\n".encode("utf-16"))
     assert read_text(path) == "a = 1\nb = 'é'\n"
     path.write_bytes(b"a\nb\n\xe9\n")
-    with pytest.raises(BadInput, match=r"line 3: .*--encoding"):
+    with pytest.raises(BadInput, match=r"line 3: .*save it as UTF-8$"):
         read_text(path)
     os.truncate(path, limits.MAX_SMALL_FILE_BYTES + 1)
     with pytest.raises(BadInput, match="larger than 16 MiB"):
