@@ -12,6 +12,7 @@ from evalreceipts.cli.stated_view import show_stated
 from evalreceipts.cli.terminal import facts, heading, notice, styled
 from evalreceipts.cli.transcript_view import describe_record, show_record
 from evalreceipts.cli.workers import working
+from evalreceipts.receipts.digests import short
 from evalreceipts.receipts.values import as_text
 from evalreceipts.verify.appeals import FoundAppeals, find_appeals, find_item_appeals
 from evalreceipts.verify.stamps import StampPolicy, ledger_places, time_stamps
@@ -48,6 +49,7 @@ def show(receipt: Path, item_id: str | None, places: tuple[Path, ...], trust: Tr
     times, entries = time_stamps(opened, stamps), ledger_places(opened, trust)
     warn_of_rejected(found := find_appeals(opened, trust, places))
     standing = {"trusted": opened.trusted, "signers": opened.signers[opened.id], "redacted": opened.redacted}
+    standing["ancestors"] = [{"id": id, "signers": opened.signers[id]} for id in opened.lineage if id != opened.id]
     history = {"stamps": times, "ledgers": entries, "appeals": found.appeals, "appeals_searched": found.searched}
     lines = [*(("time", str(stamp)) for stamp in times), *(("ledger", str(entry)) for entry in entries)]
 
@@ -79,6 +81,12 @@ def _appeals_text(receipt: Verified, found: FoundAppeals) -> str:
     return "none found in " + ", ".join("this folder" if place == Path() else str(place) for place in found.searched)
 
 
+def _ancestor_text(receipt: Verified, id: str) -> str:
+    signers = receipt.signers[id]
+    text = f"{receipt.lineage[id].manifest.kind} {short(id)}, signed by {', '.join(map(str, signers))}"
+    return text if any(signer.trusted_as for signer in signers) else styled(text, "warn")
+
+
 def show_receipt(receipt: Verified, history: Sequence[tuple[str, str]] = ()) -> None:
     manifest = receipt.manifest
     task, redacted = manifest.task, ", ".join(f"{count:,} {what}" for what, count in receipt.redacted.items() if count)
@@ -95,6 +103,7 @@ def show_receipt(receipt: Verified, history: Sequence[tuple[str, str]] = ()) -> 
             ("label", manifest.label),
             *(("parent", f"{parent.id} ({parent.relation})") for parent in manifest.parents),
             *(("signed by", str(signer)) for signer in receipt.signers[receipt.id]),
+            *(("ancestor", _ancestor_text(receipt, id)) for id in receipt.lineage if id != receipt.id),
             ("signed at", f"{receipt.signed.signed_at:.40} (the signer's own claim)"),
             *history,
             ("plan", summary_view.grid_text(manifest) if manifest.plan.attempts else None),

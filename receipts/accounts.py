@@ -1,15 +1,17 @@
 """Spend and conduct for display, derived from a manifest's counts and exact sums. Unknown is None, never zero."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from decimal import Decimal
-from typing import get_args
+from typing import Any, get_args
 
 import msgspec
 
 from evalreceipts.receipts.decimals import exact_sum, money_text
 from evalreceipts.receipts.manifest import Manifest
 from evalreceipts.receipts.rows import FAILURES, Status, Tokens
-from evalreceipts.receipts.totals import CostTotal
+from evalreceipts.receipts.totals import CostTotal, Summary
+
+_FREE = ("code", "blend")
 
 
 class CostLine(msgspec.Struct, frozen=True):
@@ -69,13 +71,14 @@ def landed_cost(manifest: Manifest, arm: str | None = None) -> LandedCost:
     for total in totals:
         groups.setdefault((total.kind, total.basis), []).append(total)
     new = [total for total in totals if total.round == manifest.round]
+    # Code costs nothing to speak of. A person's or a model's marks with no cost line have an unknown cost.
+    free = manifest.round and all(j.kind in _FREE for j in manifest.plan.judges if j.round == manifest.round)
     return LandedCost(
         total=_known_sum(totals),
         currency=manifest.currency,
         at_least=any(total.basis == "unknown" for total in totals),
         inherited=_known_sum([total for total in totals if total.round < manifest.round]),
-        # Only a rescore can have no line at all, and then it ran nothing that is paid for.
-        new=_known_sum(new) if new or not manifest.round else "0.00",
+        new="0.00" if free and not new else _known_sum(new),
         lines=[
             CostLine(kind, basis, sum(int(total.lines) for total in group), _known_sum(group))
             for (kind, basis), group in sorted(groups.items())
@@ -109,20 +112,22 @@ def token_count(manifest: Manifest, arm: str | None = None) -> TokenCount:
 
 
 def arm_accounts(manifest: Manifest) -> list[ArmAccount]:
-    plan, summary, accounts = manifest.plan, manifest.summary, []
-    last_round = max((total.round for total in summary.overall), default=0)
+    plan, summaries, accounts = manifest.plan, _by_arm(manifest.summary), []
+    last_round = max((total.round for total in manifest.summary.overall), default=0)
     in_force = {(judge.digest, judge.round) for judge in plan.in_force(last_round)}
     for arm in plan.arms:
-        sums = {total.of: total.sum for total in summary.attempts if total.arm == arm.name}
+        summary = summaries.get(arm.name, Summary())
+        own = msgspec.structs.replace(manifest, summary=summary)
+        sums = {total.of: total.sum for total in summary.attempts}
         counts = Counter({name: int(text) for name, text in sums.items() if name != "help_minutes"})
         attempts = plan.items * len(plan.repeats)
         ran = attempts - counts["not_run"]
-        outcomes = {t.outcome: int(t.count) for t in summary.overall if (t.arm, t.round) == (arm.name, last_round)}
+        outcomes = {t.outcome: int(t.count) for t in summary.overall if t.round == last_round}
         tripwires = Counter({n.removeprefix("tripwire:"): count for n, count in counts.items() if ":" in n})
         for total in summary.tripwires:
-            if total.arm == arm.name and (total.judge, total.round) in in_force:
+            if (total.judge, total.round) in in_force:
                 tripwires[total.name] += int(total.count)
-        cost, passed = landed_cost(manifest, arm.name), outcomes.get("passed")
+        cost, passed = landed_cost(own, arm.name), outcomes.get("passed")
         accounts.append(
             ArmAccount(
                 name=arm.name,
@@ -138,12 +143,21 @@ def arm_accounts(manifest: Manifest) -> list[ArmAccount]:
                 help_minutes=Decimal(sums.get("help_minutes", 0)),
                 help_minutes_at_least=bool(counts["help_untimed"]),
                 outcomes=outcomes,
-                tokens=token_count(manifest, arm.name),
+                tokens=token_count(own, arm.name),
                 cost=cost,
                 cost_per_pass=_share(cost.total, passed) if cost.total and passed else None,
             )
         )
     return accounts
+
+
+def _by_arm(summary: Summary) -> dict[str, Summary]:
+    """Split once, since a table can have thousands of models."""
+    tables: defaultdict[str, defaultdict[str, Any]] = defaultdict(lambda: defaultdict(list))
+    for table in ("attempts", "tokens", "costs", "tripwires", "overall"):
+        for total in getattr(summary, table):
+            tables[total.arm][table].append(total)
+    return {arm: Summary(**own) for arm, own in tables.items()}
 
 
 def _share(total: str, among: int) -> str:

@@ -102,11 +102,11 @@ class Attempt:
     ) -> None:
         """`details` are the other fields of `ModelEvent`: model, served_model, route, tokens, finish_reason…"""
         line = None if cost is None else Cost.of(cost, kind, basis, details.get("seat", ""))
-        self.record(ModelEvent(request=request, response=response, cost=line, **details))
+        self._record_new(ModelEvent, details, request=request, response=response, cost=line)
 
     def tool_call(self, name: str, arguments: Any, result: Any = None, **details: Any) -> None:
         """`details` are the other fields of `ToolEvent`: error, duration_ms and seat."""
-        self.record(ToolEvent(name=name, arguments=arguments, result=result, **details))
+        self._record_new(ToolEvent, details, name=name, arguments=arguments, result=result)
 
     def call_tool(self, tool: Callable[..., T], /, **arguments: Any) -> T:
         """Call a function and record its arguments, its duration, and its result or error."""
@@ -139,7 +139,7 @@ class Attempt:
     def cost(self, amount: Number | None, kind: CostKind = "api", basis: CostBasis = "manual", **details: str) -> None:
         """A cost outside any recorded call, with an optional `seat` and `note`. None means that it is unknown."""
         seat = details.pop("seat", "")
-        self.record(SpendEvent(cost=Cost.of(amount, kind, basis, seat), tokens=None, **details))
+        self._record_new(SpendEvent, details, cost=Cost.of(amount, kind, basis, seat), tokens=None)
 
     def tokens(self, tokens: Tokens) -> None:
         """Tokens outside any recorded call."""
@@ -175,6 +175,13 @@ class Attempt:
             names = (tripwires,) if isinstance(tripwires, str) else tuple(tripwires)
             mark = Verdict.of(mark, criterion=criterion, reason=reason, tripwires=names)
         self.verdicts.append((judge, mark, seat))
+
+    def _record_new(self, shape: type[Event], details: dict[str, Any], **fields: Any) -> None:
+        # As a TypeError, a misspelt argument would be recorded as the contestant's failure.
+        known = [name for name in shape.__struct_fields__ if name not in fields]
+        for name in details.keys() - known:
+            raise BadInput(f"a {shape.__name__} takes no {name!r}; it takes {', '.join(known)}")
+        self.record(shape(**fields, **details))
 
     def _require_open(self) -> None:
         if self._entered is None:

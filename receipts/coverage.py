@@ -1,17 +1,20 @@
 """Do a chunk's rows fit the plan? Every planned cell has exactly one row, in order, and nothing else has any."""
 
-from itertools import count, pairwise, product, zip_longest
+from itertools import chain, count, pairwise, product, zip_longest
 from operator import add, attrgetter, lt
 
 from evalreceipts.receipts.chunks import Rows
 from evalreceipts.receipts.decimals import parse_decimal
-from evalreceipts.receipts.errors import Tampered
+from evalreceipts.receipts.errors import BadInput, Tampered
 from evalreceipts.receipts.plan import Plan
 from evalreceipts.receipts.rows import Subject, VerdictRow, describe, item_order, verdict_order
 from evalreceipts.receipts.scoring import is_score
 from evalreceipts.receipts.shapes import Shapes
 
 _CELL = attrgetter("item", "arm", "repeat")
+# A few kilobytes of rows could otherwise ask for a sheet of many gigabytes.
+MOST_MARKS_IN_CHUNK = 50_000_000
+MOST_SLICES_IN_CHUNK = 1_000_000
 
 
 def check_coverage(plan: Plan, rows: Rows, shapes: Shapes) -> None:
@@ -19,13 +22,27 @@ def check_coverage(plan: Plan, rows: Rows, shapes: Shapes) -> None:
     check_item_order(ids)
     if not all(map(attrgetter("body"), rows.items)) or {} in map(attrgetter("tags"), rows.items):
         raise Tampered("items: a row has no body digest, or an empty set of tags")
+    tags = [tag for item in rows.items if item.tags for tag in item.tags.items()]
+    require_scorable(plan, len(ids) + len(tags), len(set(tags)))
     _check_attempts(plan, ids, rows)
+    for names in {*map(attrgetter("tripwires"), chain(rows.attempts, shapes.examples.values()))}:
+        if not all(map(lt, names, names[1:])) or "\n" in "".join(names):
+            raise Tampered(f"the tripwires {names!r:.200} are repeated, out of order or misspelt")
     if strays := set(shapes.items).difference(ids):
         raise Tampered(f"verdicts: item {min(strays)!r} is not among this chunk's items")
     _check_verdict_order(ids, rows.verdicts, shapes)
     for row in shapes.examples.values():
         if fault := verdict_fault(plan, row):
             raise Tampered(f"verdicts: the verdict on {describe(row)} {fault}")
+
+
+def require_scorable(plan: Plan, items: int, tags: int = 0) -> None:
+    """`items` counts each item of a chunk once, and again for each of its tags. `tags` counts the distinct ones."""
+    measures = sum(len(judge.measures) for judge in plan.judges)
+    if measures * items * len(plan.cells) > MOST_MARKS_IN_CHUNK:
+        raise BadInput(f"a chunk's attempts times the plan's scores pass the limit of {MOST_MARKS_IN_CHUNK:,}")
+    if measures * len(plan.arms) * (tags + len(plan.repeats)) > MOST_SLICES_IN_CHUNK:
+        raise BadInput(f"the scores for each arm, repeat and tag pass the limit of {MOST_SLICES_IN_CHUNK:,}")
 
 
 def check_item_order(ids: list[str]) -> None:

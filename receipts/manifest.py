@@ -10,7 +10,7 @@ from evalreceipts.receipts.digests import Digest, digest_of
 from evalreceipts.receipts.errors import BadInput, Tampered, Unsupported
 from evalreceipts.receipts.plan import Arm, Part, Plan
 from evalreceipts.receipts.rows import Cost, Count, Name
-from evalreceipts.receipts.totals import Summary
+from evalreceipts.receipts.totals import SUMMARY_VERSION, Summary
 
 FORMAT_VERSION = 1
 
@@ -146,6 +146,9 @@ def require_supported(data: bytes) -> None:
         raise BadInput("manifest.json is not a receipt's manifest: it has no format version")
     if fields["format"] != FORMAT_VERSION:
         raise Unsupported(f"format version {fields['format']!r:.40} is unsupported; this release reads version 1")
+    summary = fields.get("summary")
+    if isinstance(summary, dict) and summary.get("version", SUMMARY_VERSION) != SUMMARY_VERSION:
+        raise Unsupported(f"summary version {summary['version']!r:.40} is unsupported; this release reads version 1")
     if fields.get("critical"):
         raise Unsupported(f"the receipt needs features that are unsupported here: {fields['critical']!r:.200}")
     if isinstance(fields.get("kind"), str) and fields["kind"] not in get_args(Kind):

@@ -52,6 +52,14 @@ class JudgeEntry(Part, frozen=True, kw_only=True):
     # A blend's parts, by score name.
     weights: dict[Name, str] = {}
 
+    def deciding(self) -> list[Measure]:
+        """The measures by which it passes or fails a whole attempt."""
+        if self.sample or self.kind == "blend":
+            return []
+        unseated = [measure for measure in self.measures if not measure.seat]
+        whole = [measure for measure in unseated if not measure.criterion]
+        return [measure for measure in whole or unseated if measure.scale == ("0", "1")]
+
     def score_name(self, criterion: str, seat: str = "") -> str:
         return self.name + (f"/{criterion}" if criterion else "") + (f"@{seat}" if seat else "")
 
@@ -84,11 +92,15 @@ class Plan(Part, frozen=True, kw_only=True, dict=True):
         return {(judge.digest, judge.round): judge for judge in self.judges}
 
     def in_force(self, round: int) -> list[JudgeEntry]:
-        """A round's own judges, and the latest objective ones: only another objective check supersedes those."""
+        """A round's own judges, and the latest objective ones.
+
+        A check that passes or fails every attempt gives way only to another such: not to a word count or a spot check.
+        """
         objective = [judge for judge in self.judges if judge.basis == "objective" and judge.round <= round]
         latest = max((judge.round for judge in objective), default=round)
-        carried = [judge for judge in objective if judge.round == latest != round]
-        return carried + [judge for judge in self.judges if judge.round == round]
+        decisive = max((judge.round for judge in objective if judge.deciding()), default=round)
+        carried = [j for j in objective if j.round == latest or (j.round == decisive and j.deciding())]
+        return [j for j in carried if j.round < round] + [j for j in self.judges if j.round == round]
 
     def validate(self) -> None:
         _require_distinct("arm", (arm.name for arm in self.arms))

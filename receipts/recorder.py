@@ -81,7 +81,7 @@ class Recorder:
                 label=label,
                 plan=Plan(arms=named, repeats=tuple(range(1, repeats + 1)), on_error=on_error),
                 currency=currency,
-                ext=dict(ext or {}),
+                ext=scrub(dict(ext or {})),
             )
         )
         given: dict[Component, Any] = {"config": config, "prompts": prompts, "tools": tools, "harness": harness}

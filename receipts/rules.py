@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from evalreceipts.receipts.coverage import check_item_order
+from evalreceipts.receipts.canonical import canonical_json
+from evalreceipts.receipts.coverage import check_item_order, require_scorable
 from evalreceipts.receipts.decimals import parse_decimal
 from evalreceipts.receipts.digests import short
 from evalreceipts.receipts.errors import BadInput, Tampered
@@ -81,6 +82,9 @@ def _check_alone(manifest: Manifest) -> None:
         for chunk in manifest.chunks
     ):
         raise Tampered("a chunk has no items, or not one attempt for each planned cell")
+    require_scorable(plan, max((chunk.items.count for chunk in manifest.chunks), default=0))
+    if any("\n" in name for name in (manifest.currency, *manifest.ext)):
+        raise Tampered("the currency, or a name under ext, holds a line break")
     if manifest.kind in ("run", "rerun", "rescore") and not plan.attempts:
         raise Tampered(f"a {manifest.kind} must have at least one attempt")
     if manifest.kind == "commitment" and not plan.items:
@@ -106,6 +110,7 @@ def _check_rescore(child: Manifest, parent: Manifest) -> None:
             (plan.arms, plan.repeats, plan.on_error, plan.sample),
             {name: digest for name, digest in manifest.components.items() if name not in ("judges", "contract")},
             (manifest.task, manifest.capture, manifest.completion, manifest.currency, manifest.overheads),
+            (manifest.sealed, manifest.stated),
             (manifest.provenance if child.provenance != "fixture" else None, manifest.parent("commitment")),
         )
 
@@ -113,5 +118,17 @@ def _check_rescore(child: Manifest, parent: Manifest) -> None:
         raise Tampered("the rescore does not have its parent's items, outputs and conditions")
     if not child.label.strip() or child.round != parent.round + 1:
         raise Tampered("a rescore needs a label, and the round after its parent's")
-    if tuple(judge for judge in child.plan.judges if judge.round < child.round) != parent.plan.judges:
+    kept, own = child.plan.judges[: len(parent.plan.judges)], child.plan.judges[len(parent.plan.judges) :]
+    if kept != parent.plan.judges or any(judge.round != child.round for judge in own):
         raise Tampered("the rescore does not keep its parent's judges")
+    if not own:
+        raise Tampered("the rescore has no judge of its own")
+    # Earlier rounds are replayed against their prices and marks, so those can be neither swapped nor supplied later.
+    inherited = {name: digest for name, digest in child.attachments.items() if name in parent.attachments}
+    added = child.attachments.keys() - inherited.keys()
+    if inherited != parent.attachments or not all(name.endswith(f"/{child.round}") for name in added):
+        raise Tampered(f"the rescore must keep its parent's attachments, and name its own NAME/{child.round}")
+    if canonical_json({name: child.ext[name] for name in parent.ext if name in child.ext}) != canonical_json(
+        parent.ext
+    ):
+        raise Tampered("the rescore does not keep its parent's ext fields")

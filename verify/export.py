@@ -54,7 +54,11 @@ def score_names(plan: Plan) -> dict[ScoreKey, str]:
         for measure in judge.measures
     }
     uses = Counter(names.values())
-    return {key: name if uses[name] == 1 else f"{name} (round {key.round})" for key, name in names.items()}
+    names = {key: name if uses[name] == 1 else f"{name} (round {key.round})" for key, name in names.items()}
+    if len(set(names.values())) == len(names):
+        return names
+    # A judge named "a/b" reads like the criterion b of a judge named "a".
+    return {key: f"{name} #{place}" for place, (key, name) in enumerate(names.items(), start=1)}
 
 
 def _lines(plan: Plan, provenance: str, chunk: Chunk) -> Iterator[dict[str, Any]]:

@@ -1,6 +1,7 @@
 """What each check says when it found no fault: exactly what was checked, and no more."""
 
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 
 from evalreceipts.receipts.digests import short
 from evalreceipts.receipts.envelope import Signed
@@ -56,9 +57,9 @@ def plan(manifest: Manifest) -> Check:
             return passed("plan", f"{counted(plan.items, 'item')}, each once")
         return not_checked("plan", f"this {manifest.kind} plans no attempts")
     grid = f"{counted(plan.items, 'item')} x {counted(len(plan.arms), 'arm')} x {counted(len(plan.repeats), 'repeat')}"
-    not_run = sum(
-        int(total.sum) for total in manifest.summary.attempts if total.of == "not_run" and total.sum.isdecimal()
-    )
+    # The summary is checked later, so here it can still hold anything.
+    stated = (total.sum for total in manifest.summary.attempts if total.of == "not_run")
+    not_run = sum(int(text) for text in stated if text.isdecimal() and len(text) < 20)
     return passed("plan", f"one row for each cell of {grid}" + (f"; {not_run:,} not run" if not_run else ""))
 
 
@@ -71,7 +72,8 @@ def summary(manifest: Manifest, derived: Summary) -> Check:
             judge = manifest.plan.judge(total.judge, total.round)
             name = judge.score_name(total.criterion, total.seat) + (f" (round {total.round})" if manifest.round else "")
             missing = f" ({total.scored} of {total.planned} scored)" if total.scored != total.planned else ""
-            figures.append(f"{total.arm} {name} {total.sum:.12}/{total.scored}{missing}")
+            sample = f" (a sample of the {manifest.plan.items * len(manifest.plan.repeats):,})" if judge.sample else ""
+            figures.append(f"{total.arm} {name} {Decimal(total.sum):.12g}/{total.scored}{missing}{sample}")
     detail = "recomputed from the rows" + (f": {first_few(figures, 4)}" if figures else "")
     if manifest.stated:
         detail += f"; {counted(len(manifest.stated), 'figure')} stated by the harness are not covered"
