@@ -67,6 +67,9 @@ class LedgerFolder:
 
     def checkpoint(self, key: LedgerKey) -> Checkpoint:
         try:
+            # Reading a pipe, or a link to a terminal, would never end.
+            if self.checkpoint_path.exists() and not self.checkpoint_path.is_file():
+                raise BadInput(f"{self.checkpoint_path} is not a file")
             checkpoint = open_checkpoint(read_note(self.checkpoint_path), key)
         except BadInput as error:
             raise Tampered(f"the ledger's checkpoint cannot be read: {error}") from None

@@ -170,3 +170,11 @@ def test_read_text_decodes_and_is_bounded(tmp_path):
     os.truncate(path, limits.MAX_SMALL_FILE_BYTES + 1)
     with pytest.raises(BadInput, match="larger than 16 MiB"):
         read_text(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "body"), [("t.csv", CLEAN), ("t.jsonl", '{"id": 1, "output": 2}\n'), ("t.json", "[]\n")]
+)
+def test_a_markdown_fence_is_named(tmp_path, name, body):
+    with pytest.raises(BadInput, match="Markdown fence"):
+        list(table(tmp_path, f"```{name[2:]}\n{body}```\n", name))
