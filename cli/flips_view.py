@@ -14,7 +14,7 @@ def show_flips(rescored: Rescored) -> None:
     manifest, flips = rescored.written.manifest, rescored.flips
     figures_heading("Flips", manifest)
     if not flips:
-        say("  none: there was no earlier score")
+        say("  none: no earlier score is on the same scale")
         return
     up, down = ("fail to pass", "pass to fail") if all(entry.pass_fail for entry in flips) else ("up", "down")
     counts = "same", up, down, "newly withheld", "newly scored", "still withheld"

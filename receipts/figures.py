@@ -80,7 +80,7 @@ def _key(total: ScoreTotal | SpreadTotal) -> tuple[int, str, str, str, str]:
 def _slice(total: ScoreTotal) -> Slice:
     scored = int(total.scored)
     return Slice(
-        _float(Fraction(total.sum) / scored) if scored else None, Decimal(total.sum), scored, int(total.planned)
+        as_float(Fraction(total.sum) / scored) if scored else None, Decimal(total.sum), scored, int(total.planned)
     )
 
 
@@ -97,7 +97,9 @@ def _score(
     missing = whole.planned - whole.scored
     bounds = None
     if missing and measure.scale:
-        worst, best = (_float((Fraction(whole.sum) + missing * Fraction(end)) / whole.planned) for end in measure.scale)
+        worst, best = (
+            as_float((Fraction(whole.sum) + missing * Fraction(end)) / whole.planned) for end in measure.scale
+        )
         bounds = worst, best
     return Score(
         name=judge.score_name(measure.criterion, measure.seat),
@@ -138,13 +140,13 @@ def _interval(whole: Slice, spread: SpreadTotal, measure: Measure) -> Interval |
         # Items that all score alike would give no width. Some could still differ, by all that the scale allows.
         if measure.scale is None:
             return None
-        low, high = (_float(mean + Fraction(unseen_share(items)) * (Fraction(end) - mean)) for end in measure.scale)
+        low, high = (as_float(mean + Fraction(unseen_share(items)) * (Fraction(end) - mean)) for end in measure.scale)
         return low, high
-    low, high = t_interval(_float(mean), math.sqrt(_float(variance)), items - 1)
-    worst, best = (_float(Fraction(end)) for end in measure.scale) if measure.scale else (low, high)
+    low, high = t_interval(as_float(mean), math.sqrt(as_float(variance)), items - 1)
+    worst, best = (as_float(Fraction(end)) for end in measure.scale) if measure.scale else (low, high)
     return max(low, worst), min(high, best)
 
 
-def _float(number: Fraction) -> float:
+def as_float(number: Fraction) -> float:
     """Stored numbers can be longer than a float, and a display must not overflow."""
     return float(number) if abs(number) < 10**300 else 1e300 if number > 0 else -1e300

@@ -84,6 +84,10 @@ class Plan(Part, frozen=True, kw_only=True, dict=True):
         pairs = ((arm.name, repeat) for arm in self.arms for repeat in self.repeats)
         return {pair: place for place, pair in enumerate(pairs)}
 
+    def columns(self) -> list[tuple[JudgeEntry, Measure]]:
+        """Every score, in the order in which an attempt's scores are given."""
+        return [(judge, measure) for judge in self.judges for measure in judge.measures]
+
     def judge(self, digest: str, round: int) -> JudgeEntry:
         return self._sittings[digest, round]
 

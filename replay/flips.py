@@ -1,25 +1,23 @@
 """What a rescore's new scores changed, attempt by attempt, against the scores before them."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from decimal import Decimal
-from fractions import Fraction
 from functools import partial
-from itertools import chain
-from typing import Literal, NamedTuple
+from itertools import chain, islice
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import msgspec
 
 from evalreceipts.receipts.chunks import DECODERS, Rows
 from evalreceipts.receipts.manifest import Manifest
 from evalreceipts.receipts.plan import JudgeEntry, Measure, Plan
-from evalreceipts.receipts.rows import STREAMS
+from evalreceipts.receipts.rows import ItemRow, Status
 from evalreceipts.receipts.scoring import PASS_FAIL, Column, ScoreKey, Scoresheet, Value
 from evalreceipts.receipts.values import as_text
 from evalreceipts.receipts.work import INLINE, Work
 from evalreceipts.verify.chunk import Chunk
-
-Change = Literal["same", "up", "down", "newly_withheld", "newly_scored", "still_withheld"]
+from evalreceipts.verify.counterparts import ScoreChange, score_change
 
 _EXAMPLES = 3
 _MOST_PAIRS = 200
@@ -29,7 +27,7 @@ _EXCERPT_CHARS = 300
 class Example(msgspec.Struct):
     """The texts are excerpts: the input's start and the output's end. A sealed receipt's are never given."""
 
-    change: Change
+    change: ScoreChange
     item: str
     repeat: int
     old: str
@@ -41,7 +39,7 @@ class Example(msgspec.Struct):
 
 
 class Flips(msgspec.Struct):
-    """One arm under a new score and an old one. `up` is towards the best mark, each on its own scale."""
+    """One arm under a new score and an old one. The two have one scale, and `up` is towards its best mark."""
 
     arm: str
     new: str
@@ -57,6 +55,19 @@ class Flips(msgspec.Struct):
     examples: list[Example] = []
 
 
+class _Attempt(msgspec.Struct, gc=False):
+    """As much of an attempt's row as its scores depend on."""
+
+    arm: str
+    item: str
+    status: Status
+    repeat: int = 1
+    tripwires: tuple[str, ...] = ()
+
+
+_ATTEMPTS = msgspec.json.Decoder(_Attempt)
+
+
 class _Score(NamedTuple):
     key: ScoreKey
     name: str
@@ -64,14 +75,16 @@ class _Score(NamedTuple):
 
 
 class _Found(NamedTuple):
-    counts: Counter[tuple[int, str, Change]]
-    examples: dict[tuple[int, str, Change], list[Example]]
+    counts: Counter[tuple[int, str, ScoreChange]]
+    examples: dict[tuple[int, str, ScoreChange], list[Example]]
     overruled: int
 
 
 def find_flips(manifest: Manifest, chunks: Sequence[Chunk], work: Work = INLINE) -> tuple[list[Flips], int]:
     """Also counts the attempts that a new subjective judge passed and that an objective check still fails."""
     pairs = _pairs(manifest)
+    if not pairs and all(judge.basis != "subjective" for judge in manifest.plan.in_force(manifest.round)):
+        return [], 0
     graded = {ScoreKey(s.round, s.judge, s.criterion, s.seat) for s in manifest.summary.spreads if s.graded != "0"}
 
     def is_pass_fail(score: _Score) -> bool:
@@ -84,7 +97,10 @@ def find_flips(manifest: Manifest, chunks: Sequence[Chunk], work: Work = INLINE)
     }
     overruled = 0
     # A cluster is sent every member that a task names, and counting needs no body.
-    bare = (Chunk(chunk.entry, {s: (rows, rows) for s, (rows, _) in chunk.members.items()}) for chunk in chunks)
+    bare = (
+        Chunk(chunk.entry, {s: (rows, rows) for s, (rows, _) in chunk.members.items() if s != "items"})
+        for chunk in chunks
+    )
     results = work.map(partial(_compare, manifest.plan, manifest.round, pairs), bare, "Comparing", len(chunks))
     for chunk, found in zip(chunks, results, strict=True):
         overruled += found.overruled
@@ -101,7 +117,7 @@ def find_flips(manifest: Manifest, chunks: Sequence[Chunk], work: Work = INLINE)
 
 
 def _pairs(manifest: Manifest) -> list[tuple[_Score, _Score]]:
-    """A new score is set against the last one of its name, or else against the main scores of the round before."""
+    """A new score meets the last of its name and scale, or else the main scores on its scale of the round before."""
 
     def scores(judge: JudgeEntry, measures: Sequence[Measure]) -> list[_Score]:
         return [
@@ -111,7 +127,7 @@ def _pairs(manifest: Manifest) -> list[tuple[_Score, _Score]]:
         ]
 
     earlier = sorted((j for j in manifest.plan.judges if j.round < manifest.round), key=lambda judge: judge.round)
-    by_name = {score.name: score for judge in earlier for score in scores(judge, judge.measures)}
+    by_name = {(score.name, score.scale): score for judge in earlier for score in scores(judge, judge.measures)}
     previous = [
         score
         for judge in earlier
@@ -119,44 +135,41 @@ def _pairs(manifest: Manifest) -> list[tuple[_Score, _Score]]:
         for score in scores(judge, [m for m in judge.measures if not m.criterion] or judge.measures)
     ]
     new = chain.from_iterable(scores(j, j.measures) for j in manifest.plan.judges if j.round == manifest.round)
-    pairs = ((old, score) for score in new for old in ([by_name[score.name]] if score.name in by_name else previous))
-    return [pair for pair, _ in zip(pairs, range(_MOST_PAIRS), strict=False)]
+    rivals = ((by_name.get((score.name, score.scale)), score) for score in new)
+    pairs = (
+        (old, score) for twin, score in rivals for old in ([twin] if twin else previous) if old.scale == score.scale
+    )
+    return list(islice(pairs, _MOST_PAIRS))
 
 
 def _compare(plan: Plan, round: int, pairs: list[tuple[_Score, _Score]], chunk: Chunk) -> _Found:
-    rows = Rows(*(DECODERS[stream].decode_lines(chunk.row_bytes(stream)) for stream in STREAMS))
+    rows = _scoring_rows(plan, chunk)
     sheet = Scoresheet(plan, rows)
-    arms = [row.arm for row in rows.attempts]
+    arms = list(map(attrgetter("arm"), rows.attempts))
     found = _Found(Counter(), {}, _overruled(sheet, round))
     for index, (old, new) in enumerate(pairs):
         before, after = sheet.columns[old.key], sheet.columns[new.key]
-        samples = [column.sampled for column in (before, after) if column.sampled is not None]
-        marks = list(zip(arms, before.values, after.values, strict=True))
-        places: defaultdict[tuple[str, Value, Value], list[int]] = defaultdict(list)
-        for place in sorted(set.intersection(*samples)) if samples else range(sheet.size):
-            places[marks[place]].append(place)
-        for (arm, was, now), group in places.items():
-            change = _change(was, now, before, after)
-            found.counts[index, arm, change] += len(group)
-            if change not in ("same", "still_withheld"):
-                examples = found.examples.setdefault((index, arm, change), [])
-                for row in (rows.attempts[place] for place in group[: _EXAMPLES - len(examples)]):
+        marks: list[Any] = list(zip(arms, before.values, after.values, strict=True))
+        for sample in (before.sampled, after.sampled):
+            if sample is not None:
+                marks = [mark if place in sample else None for place, mark in enumerate(marks)]
+        for mark, count in Counter(filter(None, marks)).items():
+            arm, was, now = mark
+            change = score_change(was, now)
+            found.counts[index, arm, change] += count
+            if was != now:
+                examples, place = found.examples.setdefault((index, arm, change), []), -1
+                for _ in range(min(count, _EXAMPLES - len(examples))):
+                    row = rows.attempts[place := marks.index(mark, place + 1)]
                     examples.append(Example(change, row.item, row.repeat, _word(was, before), _word(now, after)))
     return found
 
 
-def _change(was: Value, now: Value, before: Column, after: Column) -> Change:
-    if was is None or now is None:
-        return "still_withheld" if was is now else "newly_scored" if was is None else "newly_withheld"
-    old: Fraction | Decimal | int = was
-    new: Fraction | Decimal | int = now
-    if before.measure.scale and after.measure.scale and before.measure.scale != after.measure.scale:
-        old, new = _share(was, before), _share(now, after)
-    return "same" if old == new else "up" if new > old else "down"
-
-
-def _share(value: Decimal | int, column: Column) -> Fraction:
-    return (Fraction(value) - Fraction(column.worst)) / (Fraction(column.best) - Fraction(column.worst))
+def _scoring_rows(plan: Plan, chunk: Chunk) -> Rows:
+    """The writer has just checked these rows, so spend and digests are skipped, and the items are not read."""
+    attempts: list[Any] = _ATTEMPTS.decode_lines(chunk.row_bytes("attempts"))
+    items = [ItemRow(id=row.item, body="") for row in attempts[:: len(plan.cells)]]
+    return Rows(items, attempts, DECODERS["verdicts"].decode_lines(chunk.row_bytes("verdicts")))
 
 
 def _word(value: Value, column: Column) -> str:

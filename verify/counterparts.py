@@ -1,9 +1,19 @@
-"""Which arm and which score of one receipt is set against which of another."""
+"""Which arm and which score is set against which other, and how the two then differ."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from evalreceipts.receipts.plan import JudgeEntry, Measure, Plan
+from evalreceipts.receipts.scoring import Value
 from evalreceipts.verify.export import score_names
+
+ScoreChange = Literal["same", "up", "down", "newly_withheld", "newly_scored", "still_withheld"]
+
+
+def score_change(old: Value, new: Value) -> ScoreChange:
+    """The two must be on one scale."""
+    if old is None or new is None:
+        return "still_withheld" if old is new else "newly_scored" if old is None else "newly_withheld"
+    return "same" if old == new else "up" if new > old else "down"
 
 
 def paired_arms(ours: Plan, theirs: Plan) -> list[tuple[str, str]]:
@@ -38,8 +48,7 @@ def paired_scores(ours: Plan, theirs: Plan) -> list[tuple[ScoreColumn, ScoreColu
 def _sittings(plan: Plan) -> dict[tuple[str, str, str, int], ScoreColumn]:
     found: dict[tuple[str, str, str, int], ScoreColumn] = {}
     turns: dict[tuple[str, str, str], int] = {}
-    measures = [(judge, measure) for judge in plan.judges for measure in judge.measures]
-    for column, ((judge, measure), name) in enumerate(zip(measures, score_names(plan).values(), strict=True)):
+    for column, ((judge, measure), name) in enumerate(zip(plan.columns(), score_names(plan).values(), strict=True)):
         what = judge.digest, measure.criterion, measure.seat
         turns[what] = turns.get(what, 0) + 1
         found[*what, turns[what]] = ScoreColumn(column, name, judge, measure)

@@ -50,8 +50,7 @@ def score_names(plan: Plan) -> dict[ScoreKey, str]:
         ScoreKey(judge.round, judge.digest, measure.criterion, measure.seat): judge.score_name(
             measure.criterion, measure.seat
         )
-        for judge in plan.judges
-        for measure in judge.measures
+        for judge, measure in plan.columns()
     }
     uses = Counter(names.values())
     names = {key: name if uses[name] == 1 else f"{name} (round {key.round})" for key, name in names.items()}

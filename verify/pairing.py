@@ -9,7 +9,7 @@ from blake3 import blake3
 
 from evalreceipts.receipts.plan import Plan
 from evalreceipts.receipts.rows import AttemptRow, ItemRow, Status, VerdictRow, item_order
-from evalreceipts.receipts.scoring import ScoreKey, Scoresheet, Value, is_score
+from evalreceipts.receipts.scoring import Scoresheet, Value, is_score
 from evalreceipts.receipts.values import encode_value
 from evalreceipts.receipts.work import INLINE, Work
 from evalreceipts.verify.chunk import Chunk
@@ -24,7 +24,7 @@ class AttemptGist(NamedTuple):
     status: Status
     body: str
     output: bytes | None
-    # In the order of `score_keys(plan)`.
+    # In the order of `plan.columns()`.
     scores: tuple[Value, ...]
 
 
@@ -35,14 +35,6 @@ class ItemGist(NamedTuple):
     attempts: list[AttemptGist]
     # Comparisons, variants and repeated trials, which enter no score.
     other_verdicts: list[VerdictRow]
-
-
-def score_keys(plan: Plan) -> list[ScoreKey]:
-    return [
-        ScoreKey(judge.round, judge.digest, measure.criterion, measure.seat)
-        for judge in plan.judges
-        for measure in judge.measures
-    ]
 
 
 def same_output(first: AttemptGist, second: AttemptGist) -> bool | None:

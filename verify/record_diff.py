@@ -6,13 +6,15 @@ import msgspec
 
 from evalreceipts.receipts.scoring import Value
 from evalreceipts.receipts.work import Work
-from evalreceipts.verify.counterparts import paired_arms, paired_scores
+from evalreceipts.verify.counterparts import paired_arms, paired_scores, score_change
 from evalreceipts.verify.export import score_names
 from evalreceipts.verify.pairing import AttemptGist, ItemGist, paired_items, same_output
 from evalreceipts.verify.verified import Verified
 
 _WHICH = attrgetter("subjects", "round", "judge", "criterion", "variant", "trial")
 _SAID = attrgetter("outcome", "value", "preferred", "cause", "tripwires")
+# Neither side of a diff need be the earlier.
+_FIELDS = {"newly_withheld": "scored_only_in_a", "newly_scored": "scored_only_in_b", "still_withheld": "unscored"}
 
 
 class ItemCounts(msgspec.Struct):
@@ -157,19 +159,10 @@ class RecordDiff:
 
 
 def _count_score(counts: ScoreCounts, old: Value, new: Value) -> bool:
-    if old == new:
-        counts.same += old is not None
-        counts.unscored += old is None
-        return False
-    if old is None:
-        counts.scored_only_in_b += 1
-    elif new is None:
-        counts.scored_only_in_a += 1
-    elif new > old:
-        counts.up += 1
-    else:
-        counts.down += 1
-    return True
+    change = score_change(old, new)
+    field = _FIELDS.get(change, change)
+    setattr(counts, field, getattr(counts, field) + 1)
+    return old != new
 
 
 def _text(value: Value) -> str | None:

@@ -9,7 +9,7 @@ from evalreceipts.receipts.plan import JudgeEntry, Plan
 from evalreceipts.receipts.work import INLINE, Work
 from evalreceipts.replay.study.contestants import rounds_of
 from evalreceipts.replay.study.marks import Sheet
-from evalreceipts.replay.study.receipt_marks import _Builder, _entries
+from evalreceipts.replay.study.receipt_marks import SheetBuilder, chunk_marks
 from evalreceipts.verify.verified import Verified
 
 
@@ -27,8 +27,8 @@ def fork_marks(forks: Sequence[Verified], *, work: Work = INLINE) -> list[Sheet]
                 sittings[rounds[judge.round], judge.digest] = judge
     if len(sittings) < 2:
         return []
-    builders: defaultdict[str, _Builder] = defaultdict(_Builder)
-    readers = (partial(_entries, fork.manifest.plan, set(own)) for fork, own in zip(forks, places, strict=True))
+    builders: defaultdict[str, SheetBuilder] = defaultdict(SheetBuilder)
+    readers = (partial(chunk_marks, fork.manifest.plan, set(own)) for fork, own in zip(forks, places, strict=True))
     streams = [work.map(read, fork.chunks) for read, fork in zip(readers, forks, strict=True)]
     for chunks in zip(*streams, strict=True):
         marks = []

@@ -7,13 +7,14 @@ import msgspec
 from evalreceipts.receipts.bodies import ModelEvent
 from evalreceipts.receipts.decimals import exact_sum
 from evalreceipts.receipts.intervals import Interval
-from evalreceipts.receipts.plan import JudgeEntry, Measure, Plan
+from evalreceipts.receipts.plan import Plan
 from evalreceipts.receipts.rows import FAILURES
 from evalreceipts.receipts.scoring import Value
 from evalreceipts.receipts.work import Work
 from evalreceipts.replay.study.paired import ItemMeans
 from evalreceipts.verify.chunk import Chunk
 from evalreceipts.verify.component_diff import ComponentDiff
+from evalreceipts.verify.counterparts import score_change
 from evalreceipts.verify.diff import diff
 from evalreceipts.verify.pairing import AttemptGist, paired_items, same_output
 from evalreceipts.verify.verified import Verified
@@ -87,8 +88,8 @@ class _ArmPair:
         self._old = [old.cells[drift.parent_arm, repeat] for repeat in old.repeats]
         self._new = [new.cells[drift.arm, repeat] for repeat in new.repeats]
         self._scores = []
-        earlier = list(enumerate(_columns(old)))[::-1]
-        for column, (judge, measure) in enumerate(_columns(new)):
+        earlier = list(enumerate(old.columns()))[::-1]
+        for column, (judge, measure) in enumerate(new.columns()):
             alike = [(place, other) for place, (other, its) in earlier if its == measure]
             twins = [x for x in alike if x[1].digest == judge.digest] or [x for x in alike if x[1].name == judge.name]
             # An imported score has a name of its own, and can still be set against the only new one.
@@ -122,17 +123,10 @@ class _ArmPair:
 
 
 def _count(score: ScoreDrift, before: Value, after: Value) -> bool:
-    if before is None or after is None:
-        score.unscored += 1
-        return False
-    score.same += after == before
-    score.up += after > before
-    score.down += after < before
-    return after != before
-
-
-def _columns(plan: Plan) -> list[tuple[JudgeEntry, Measure]]:
-    return [(judge, measure) for judge in plan.judges for measure in judge.measures]
+    change = score_change(before, after)
+    field = change if change in ("same", "up", "down") else "unscored"
+    setattr(score, field, getattr(score, field) + 1)
+    return change in ("up", "down")
 
 
 def _compared(before: set[str], now: set[str]) -> Served:

@@ -52,7 +52,7 @@ def contestants_of(receipts: Sequence[Verified], arms: Sequence[str] = ()) -> li
     sittings: dict[tuple[str, str], dict[tuple[str, str, Measure], Source]] = {}
     for place, receipt in enumerate(receipts):
         plan, rounds = receipt.manifest.plan, rounds_of(receipt)
-        columns = [(judge, measure) for judge in plan.judges for measure in judge.measures]
+        columns = plan.columns()
         for index, arm in enumerate(plan.arms):
             if arms and arm.name not in arms:
                 continue

@@ -8,13 +8,11 @@ from fractions import Fraction
 import msgspec
 
 from evalreceipts.receipts.decimals import EXACT, Number, decimal_text
-from evalreceipts.receipts.intervals import Interval, t_interval
+from evalreceipts.receipts.figures import as_float
+from evalreceipts.receipts.intervals import Interval, t_interval, unseen_share
 
 Exact = int | Decimal
 Scores = Number | None | list[Number | None] | tuple[Number | None, ...]
-
-# Stored numbers can be longer than a float, and a display must not overflow.
-_LARGEST = Fraction(10**300)
 
 
 class Difference(msgspec.Struct, frozen=True):
@@ -65,21 +63,21 @@ class ItemMeans:
 
     @property
     def mean(self) -> float | None:
-        return _bounded(self._moment(1) / self.items) if self.items else None
+        return as_float(self._moment(1) / self.items) if self.items else None
 
     def difference(self, scale: tuple[Number, Number] | None) -> Difference:
         mean, items = self.mean, self.items
         if mean is None or items < 2:
             return Difference(mean, None, items)
-        reach = _bounded(Fraction(str(scale[1])) - Fraction(str(scale[0]))) if scale else None
+        reach = as_float(Fraction(str(scale[1])) - Fraction(str(scale[0]))) if scale else None
         if scatter := self._moment(2) - self._moment(1) ** 2 / items:
-            low, high = t_interval(mean, math.sqrt(_bounded(scatter / (items * (items - 1)))), items - 1)
+            low, high = t_interval(mean, math.sqrt(as_float(scatter / (items * (items - 1)))), items - 1)
             return Difference(mean, (low, high) if reach is None else (max(low, -reach), min(high, reach)), items)
         if reach is None:
             return Difference(mean, None, items)
         # Every item differs alike, so the t interval would have no width, and two items would prove a lead.
-        # This share of items could differ otherwise and go unseen (Clopper-Pearson), by all that the scale allows.
-        unseen = 1 - 0.025 ** (1 / items)
+        # This share of items could differ otherwise and go unseen, by all that the scale allows.
+        unseen = unseen_share(items)
         return Difference(mean, (mean - unseen * (reach + mean), mean + unseen * (reach - mean)), items)
 
     def _moment(self, power: int) -> Fraction:
@@ -93,7 +91,3 @@ def _total(scores: Scores) -> tuple[Exact, int]:
             total = EXACT.add(total, score if isinstance(score, int) else Decimal(decimal_text(score, "a score")))
             count += 1
     return total, count
-
-
-def _bounded(number: Fraction) -> float:
-    return float(max(-_LARGEST, min(number, _LARGEST)))

@@ -25,7 +25,7 @@ _WITHHELD: dict[str | None, MarkKind] = {
 _PASS_FAIL_WORDS = {"1": "pass", "0": "fail"}
 
 
-class _Entry(NamedTuple):
+class Entry(NamedTuple):
     """A verdict without its item. `judge` is a place in the plan's judges."""
 
     measure: str
@@ -45,8 +45,8 @@ def receipt_marks(
             raise BadInput(f"{receipt.path} has no judge named {name!r}; it has {', '.join(names) or 'none':.500}")
     # A blend agrees with its parts by construction.
     chosen = {at for at, judge in enumerate(plan.judges) if (names[at] in judges if judges else judge.kind != "blend")}
-    builders: defaultdict[str, _Builder] = defaultdict(_Builder)
-    chunks = work.map(partial(_entries, plan, chosen), receipt.chunks, "Reading marks", len(receipt.chunks))
+    builders: defaultdict[str, SheetBuilder] = defaultdict(SheetBuilder)
+    chunks = work.map(partial(chunk_marks, plan, chosen), receipt.chunks, "Reading marks", len(receipt.chunks))
     for entries, cases in chunks:
         coded = [builders[entry.measure].code(entry) for entry in entries]
         for item, at in cases:
@@ -70,7 +70,7 @@ def _judge_names(plan: Plan) -> list[str]:
     return [judge.name + (f" (round {judge.round})" if uses[judge.name] > 1 else "") for judge in plan.judges]
 
 
-class _Builder:
+class SheetBuilder:
     def __init__(self) -> None:
         self.judges: dict[int, int] = {}
         self._items: list[str] = []
@@ -78,7 +78,7 @@ class _Builder:
         self._marks: dict[Mark, int] = {}
         self._rows: tuple[list[int], list[int], list[int], list[int]] = ([], [], [], [])
 
-    def code(self, entry: _Entry) -> tuple["_Builder", int, int, int]:
+    def code(self, entry: Entry) -> tuple["SheetBuilder", int, int, int]:
         place = self._places.setdefault(entry.place, len(self._places))
         judge = self.judges.setdefault(entry.judge, len(self.judges))
         return self, place, judge, self._marks.setdefault(entry.mark, len(self._marks))
@@ -102,11 +102,11 @@ class _Builder:
         return Sheet(measure, self._items, list(self._places), markers, list(self._marks), rows, reference)
 
 
-def _entries(plan: Plan, chosen: set[int], chunk: Chunk) -> tuple[list[_Entry], list[tuple[str, int]]]:
+def chunk_marks(plan: Plan, chosen: set[int], chunk: Chunk) -> tuple[list[Entry], list[tuple[str, int]]]:
     """The chunk's distinct entries, and each mark as its item and its entry's place among them."""
     sittings = {(judge.digest, judge.round): at for at, judge in enumerate(plan.judges)}
-    known: dict[object, list[_Entry]] = {}
-    said: dict[tuple[str, str, Place, int], _Entry] = {}
+    known: dict[object, list[Entry]] = {}
+    said: dict[tuple[str, str, Place, int], Entry] = {}
     for row in decode_rows("verdicts", chunk.row_bytes("verdicts")):
         if row.variant or row.trial != 1:
             continue
@@ -118,25 +118,25 @@ def _entries(plan: Plan, chosen: set[int], chunk: Chunk) -> tuple[list[_Entry], 
             if (held := said.setdefault(case, entry)) is not entry and held != entry:
                 # A comparison may be put in both orders, and a criterion may be both marked and withheld.
                 said[case] = entry._replace(mark=Mark("inconsistent", "abstained"))
-    numbers: dict[_Entry, int] = {}
+    numbers: dict[Entry, int] = {}
     cases = [(case[0], numbers.setdefault(entry, len(numbers))) for case, entry in said.items()]
     return list(numbers), cases
 
 
-def _interpret(plan: Plan, at: int, row: VerdictRow) -> Iterator[_Entry]:
+def _interpret(plan: Plan, at: int, row: VerdictRow) -> Iterator[Entry]:
     withheld = Mark(row.cause, _WITHHELD.get(row.cause, "unmarked")) if row.cause else None
     if row.outcome in ("preferred", "tie") or (withheld and len(row.subjects) > 1):
         shown = sorted(row.subjects)
         place = Place(" vs ".join(map(_subject_text, shown)), models=tuple(m for s in shown for m in _models(plan, s)))
         said = Mark("tie", "tie") if row.preferred is None else Mark(_subject_text(row.subjects[row.preferred]))
-        yield _Entry(f"{row.criterion} (comparisons)".strip(), place, at, withheld or said)
+        yield Entry(f"{row.criterion} (comparisons)".strip(), place, at, withheld or said)
     elif is_score(row):
         [subject] = row.subjects
         place = Place(subject.arm, subject.repeat, _models(plan, subject))
         for measure in _measures(plan.judges[at], row):
             value = row.value or (measure.scale or PASS_FAIL)[row.outcome == "pass"]
             text = _PASS_FAIL_WORDS.get(value, value) if measure.scale == PASS_FAIL else value
-            yield _Entry(_measure_text(measure), place, at, withheld or Mark(text, value=value))
+            yield Entry(_measure_text(measure), place, at, withheld or Mark(text, value=value))
 
 
 def _measures(judge: JudgeEntry, row: VerdictRow) -> list[Measure]:

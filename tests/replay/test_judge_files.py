@@ -73,5 +73,5 @@ def test_a_blend_shows_its_parts_and_no_opinion_outweighs_a_failed_check(here):
     assert [found["name"] for found in ran.json["scores"]] == ["score", "mix", "number", "style"]
     blend = [row.value or row.cause for row, _ in new_verdicts() if row.judge == score(ran, "mix")["judge"]]
     assert blend == ["1", "0.6", "0", "failed"]
-    assert [flips["pass_fail"] for flips in ran.json["flips"]] == [False, True, False]
+    assert [flips["pass_fail"] for flips in ran.json["flips"]] == [False, True]
     assert "0.2 x number + 0.8 x style" in receipts("show", "new.receipt").out

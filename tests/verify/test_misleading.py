@@ -164,3 +164,11 @@ def test_a_misspelt_argument_is_not_the_contestants_failure(tmp_path, key):
     run = Recorder(tmp_path / "r.receipt", task="t", items=[Item("q", "?")], arms=["m"], key=key, keep_going=True)
     with pytest.raises(BadInput, match=r"no 'latency'.*latency_ms"), run, run.attempt("q") as attempt:
         attempt.model_call({}, latency=3)
+
+
+def test_a_mark_out_of_five_is_not_a_flip_from_a_pass(tmp_path, key, trust):
+    run = open_receipt(publish(tmp_path / "run.receipt", key), trust)
+    judges = [giving("stars", 3, scale=(1, 5)), giving("all", True)]
+    [flips] = rescore(run, judges, tmp_path / "new.receipt", label="stars", key=key).flips
+    assert (flips.new, flips.same, flips.up, flips.down) == ("all", 4, 2, 0)
+    assert [example.item for example in flips.examples] == ["q2", "q5"]
