@@ -130,11 +130,7 @@ class Attempt:
         self.record(FallbackEvent(to=to, reason=reason))
 
     def human_help(self, who: str, kind: HelpKind, minutes: Number | None = None, note: str = "") -> None:
-        require_one_of(kind, HelpKind, "the kind of help")
-        spent = None if minutes is None else decimal_text(minutes, "the minutes of help")
-        if spent and spent.startswith("-"):
-            raise BadInput(f"the minutes of help cannot be negative: {spent}")
-        self.record(HelpEvent(who=who, kind=kind, minutes=spent, note=note))
+        self.record(help_event(who, kind, minutes, note))
 
     def cost(self, amount: Number | None, kind: CostKind = "api", basis: CostBasis = "manual", **details: str) -> None:
         """A cost outside any recorded call, with an optional `seat` and `note`. None means that it is unknown."""
@@ -186,6 +182,14 @@ class Attempt:
     def _require_open(self) -> None:
         if self._entered is None:
             raise BadInput("an attempt records only inside its `with` block")
+
+
+def help_event(who: str, kind: HelpKind, minutes: Number | None, note: str) -> HelpEvent:
+    require_one_of(kind, HelpKind, "the kind of help")
+    spent = None if minutes is None else decimal_text(minutes, "the minutes of help")
+    if spent and spent.startswith("-"):
+        raise BadInput(f"the minutes of help cannot be negative: {spent}")
+    return HelpEvent(who=who, kind=kind, minutes=spent, note=note)
 
 
 def describe_error(error: BaseException) -> str:

@@ -9,17 +9,17 @@ from typing import Any, Protocol, TypeVar
 
 import msgspec
 
+from evalreceipts.receipts.attempt import help_event
 from evalreceipts.receipts.bodies import (
     Event,
     FallbackEvent,
-    HelpEvent,
     NoteEvent,
     RepairEvent,
     SpendEvent,
     ToolEvent,
     TripwireEvent,
 )
-from evalreceipts.receipts.decimals import Number, decimal_text
+from evalreceipts.receipts.decimals import Number
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.items import Item
 from evalreceipts.receipts.plan import Arm
@@ -145,10 +145,7 @@ class Context:
         return self._world.observe(name, read)
 
     def human_help(self, who: str, kind: HelpKind, minutes: Number | None = None, note: str = "") -> None:
-        spent = None if minutes is None else decimal_text(minutes, "the minutes of help")
-        if spent and spent.startswith("-"):
-            raise BadInput(f"the minutes of help cannot be negative: {spent}")
-        self._world.record(HelpEvent(who=who, kind=kind, minutes=spent, note=note))
+        self._world.record(help_event(who, kind, minutes, note))
 
     def note(self, name: str, data: Any = None) -> None:
         self._world.record(NoteEvent(name=name, data=data))
