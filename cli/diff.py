@@ -9,7 +9,7 @@ from evalreceipts.cli import options
 from evalreceipts.cli.diff_view import show_diff
 from evalreceipts.cli.terminal import notice, styled
 from evalreceipts.cli.workers import working
-from evalreceipts.verify.diff import diff as diff_receipts
+from evalreceipts.verify.receipt_diff import diff as diff_receipts
 from evalreceipts.verify.trust import Trust
 
 

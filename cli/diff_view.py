@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from evalreceipts.cli.terminal import heading, say, styled, table
 from evalreceipts.verify.changes import Change, changes_between
 from evalreceipts.verify.component_diff import ComponentDiff
-from evalreceipts.verify.diff import Diff
+from evalreceipts.verify.receipt_diff import Diff
 from evalreceipts.verify.record_diff import Cell
 from evalreceipts.verify.verified import Verified
 

@@ -7,7 +7,7 @@ import click
 from evalreceipts.cli import options
 from evalreceipts.cli.terminal import notice, say, styled
 from evalreceipts.cli.workers import working
-from evalreceipts.verify import export as exporting
+from evalreceipts.verify import exporting
 from evalreceipts.verify.checks import counted
 from evalreceipts.verify.eee import export_eee
 from evalreceipts.verify.trust import Trust

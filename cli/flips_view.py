@@ -3,7 +3,7 @@
 from evalreceipts.cli.summary_view import figures_heading
 from evalreceipts.cli.terminal import clipped, facts, say, styled, table
 from evalreceipts.replay.flips import Example, Flips
-from evalreceipts.replay.rescore import Rescored
+from evalreceipts.replay.rescoring import Rescored
 from evalreceipts.verify.checks import counted
 
 _MOST_EXAMPLES = 12

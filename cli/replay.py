@@ -65,7 +65,7 @@ def replay(
         opened = options.read_receipt(receipt, trust, work)
         given = [options.read_receipt(other, trust, work) for other in others]
         found = replayer.replay(
-            opened, task=task, judges=judges, models=models, given=given, require=require, work=work
+            opened, task=task, judges=judges, contestants=models, given=given, require=require, work=work
         )
     written = write_reproduction(found, path, label=label, key=key) if path else None
     if key and any(signer.key == key.public.line for signers in opened.signers.values() for signer in signers):

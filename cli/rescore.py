@@ -15,10 +15,8 @@ from evalreceipts.cli.workers import working
 from evalreceipts.receipts.accounts import landed_cost
 from evalreceipts.receipts.digests import short
 from evalreceipts.receipts.manifest import Manifest
-from evalreceipts.replay import rescore as engine
-from evalreceipts.replay.judges.bench import Bench
+from evalreceipts.replay import rescoring as engine
 from evalreceipts.replay.judges.loading import load_judge
-from evalreceipts.replay.models import Estimate
 from evalreceipts.verify.checks import counted
 from evalreceipts.verify.trust import Trust
 
@@ -66,13 +64,6 @@ def rescore(
     path = options.receipt_path(output, f"{receipt.stem.removesuffix('.private')}-{label}")
     contract, key = open_contract(contract_path), None if spending.dry_run else options.load_key(key_path)
 
-    def approve(estimate: Estimate) -> None:
-        spending.approve(estimate)
-        for judge in Bench(judges).unmetered:
-            options.confirm(
-                f"{judge.name} calls {judge.model} by its own means, at an unknown cost. Go on?", yes=spending.yes
-            )
-
     with working(scheduler) as work:
         parent = options.read_receipt(receipt, trust, work)
         for judge in judges:
@@ -85,7 +76,7 @@ def rescore(
             key=key,
             contract=contract,
             models=spending.models,
-            approve=approve,
+            approve=spending.approve,
             work=work,
         )
     _give_notices(done, receipt)

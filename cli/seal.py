@@ -19,9 +19,8 @@ from evalreceipts.receipts.home import default_key_path
 from evalreceipts.receipts.importers.item_table import read_items
 from evalreceipts.receipts.manifest import Provenance
 from evalreceipts.receipts.tables import TableOptions
-from evalreceipts.sealing import audit as auditing
+from evalreceipts.sealing import auditing, revealing
 from evalreceipts.sealing import commitment as committing
-from evalreceipts.sealing import reveal as revealing
 from evalreceipts.sealing.draw import Draw
 from evalreceipts.sealing.item_vault import export_items
 from evalreceipts.sealing.sealed_set import open_sealed_set

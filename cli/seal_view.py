@@ -8,7 +8,7 @@ from evalreceipts.cli.options import say_written
 from evalreceipts.cli.terminal import facts, heading, say, styled, table
 from evalreceipts.receipts.digests import short
 from evalreceipts.receipts.writer import Written
-from evalreceipts.sealing.audit import Audit
+from evalreceipts.sealing.auditing import Audit
 from evalreceipts.sealing.terms import CommitmentTerms, commitment_terms
 from evalreceipts.verify.checks import counted
 

@@ -22,6 +22,8 @@ from evalreceipts.receipts.rows import AttemptRow, Cost, Help, Status, Tokens
 TRUNCATING_REASONS = frozenset(
     {"length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"}
 )
+# How the reason of a retry, or the error of a call, begins if the server may have done the work and charged for it.
+PERHAPS_BILLED = ("timeout", "the connection broke", "not a model's reply")
 
 
 class Usage(TypedDict):
@@ -51,19 +53,27 @@ def attempt_row(item: str, arm: str, repeat: int, body: AttemptBody, digest: str
 
 
 def usage(events: list[Event], *, judging: bool = False) -> Usage:
-    """Tokens, cost lines and retries. A call with no price adds an unknown line, unless it failed or was cached."""
+    """Tokens, cost lines and retries. A try that may have been billed, and has no cost, adds an unknown line."""
     costs: list[Cost] = []
     tokens: Tokens | None = None
     retries, uncounted = 0, False
     for event in events:
-        retries += isinstance(event, RetryEvent)
+        if isinstance(event, RetryEvent):
+            retries += 1
+            if event.reason.startswith(PERHAPS_BILLED):
+                uncounted = True
+                costs.append(Cost.of(None, "retry"))
         if not isinstance(event, ModelEvent | SpendEvent):
             continue
         if event.tokens is not None:
             tokens = event.tokens if tokens is None else tokens + event.tokens
         if event.cost is not None:
             costs.append(event.cost)
-        if isinstance(event, ModelEvent) and not event.error and not event.cached:
+        if (
+            isinstance(event, ModelEvent)
+            and not event.cached
+            and (not event.error or event.error.startswith(PERHAPS_BILLED))
+        ):
             uncounted |= event.tokens is None
             if event.cost is None:
                 costs.append(Cost.of(None, seat=event.seat))

@@ -64,8 +64,9 @@ class Scoresheet:
         failures = FAILURES if plan.on_error == "fail" else ()
         self.errored = {place for place, row in enumerate(rows.attempts) if row.status in failures}
         self._enter_verdicts(rows, shapes or Shapes(rows.verdicts))
+        failed = {round: self.errored | self.tripped(round) for round in {judge.round for judge in plan.judges}}
         for column in self.columns.values():
-            for place in self.errored | self.tripped(column.judge.round):
+            for place in failed[column.judge.round]:
                 if column.sampled is None or place in column.sampled:
                     column.values[place] = column.worst
 
@@ -107,12 +108,8 @@ class Scoresheet:
 
     def _deciding_columns(self, round: int) -> Iterator[Column]:
         for judge in self.plan.in_force(round):
-            if judge.sample or judge.kind == "blend":
-                continue
-            measures = [measure for measure in judge.measures if not measure.seat]
-            for measure in [measure for measure in measures if not measure.criterion] or measures:
-                if measure.scale == PASS_FAIL:
-                    yield self.columns[ScoreKey(judge.round, judge.digest, measure.criterion, "")]
+            for measure in judge.deciding():
+                yield self.columns[ScoreKey(judge.round, judge.digest, measure.criterion, "")]
 
 
 def _small(number: Decimal) -> int | Decimal:

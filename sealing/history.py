@@ -7,7 +7,7 @@ import msgspec
 
 from evalreceipts.receipts.manifest import Kind, Manifest, Parent, Provenance, Relation, Task
 from evalreceipts.receipts.work import INLINE, Work
-from evalreceipts.sealing.reveal import revealed_records
+from evalreceipts.sealing.revealing import revealed_records
 from evalreceipts.verify.appeals import Appeal, Docket
 from evalreceipts.verify.ledger import Ledger
 from evalreceipts.verify.trust import Trust

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.rows import STREAMS, item_of
-from evalreceipts.sealing.reveal import revealed_records
+from evalreceipts.sealing.revealing import revealed_records
 from evalreceipts.verify.verified import Verified
 
 

@@ -9,7 +9,7 @@ from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.items import Item, item_from
 from evalreceipts.receipts.values import decode_value, encode_value
 from evalreceipts.sealing.draw import Pool, seed_digest
-from evalreceipts.sealing.reveal import revealed_records
+from evalreceipts.sealing.revealing import revealed_records
 from evalreceipts.sealing.terms import DrawTerms, reveal_terms
 from evalreceipts.verify.checks import Check, counted, failed, not_checked, passed
 from evalreceipts.verify.verified import Verified

@@ -12,7 +12,7 @@ from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.rows import describe, item_order
 from evalreceipts.receipts.values import decode_value
 from evalreceipts.receipts.work import INLINE, Work
-from evalreceipts.sealing.reveal import revealed_records
+from evalreceipts.sealing.revealing import revealed_records
 from evalreceipts.verify.checks import Check, counted, failed, not_checked, passed
 from evalreceipts.verify.chunk import Chunk
 from evalreceipts.verify.verified import Verified

@@ -1,5 +1,9 @@
 from .checks import Check as Check
-from .diff import diff as diff
+from .copies import redact as redact
+from .exporting import export as export
+from .receipt_diff import Diff as Diff
+from .receipt_diff import diff as diff
+from .stamps import StampPolicy as StampPolicy
 from .trust import Trust as Trust
 from .verified import Verified as Verified
 from .verifier import Report as Report

@@ -9,6 +9,7 @@ from evalreceipts.receipts.decimals import decimal_text, spell
 from evalreceipts.receipts.digests import short
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.manifest import Manifest
+from evalreceipts.receipts.rules import Ancestor
 from evalreceipts.receipts.work import INLINE, Work
 from evalreceipts.verify.checks import Check, counted, failed, not_checked, passed
 from evalreceipts.verify.conduct import Conduct, survey
@@ -44,7 +45,7 @@ def check_contract(receipt: Verified, work: Work = INLINE) -> Check:
 def check_rules(receipt: Verified, rules: Rules, work: Work = INLINE) -> list[Check]:
     """One check for each rule that is set and that a program can check, whether or not the receipt is bound to them."""
     manifest, conduct = receipt.manifest, survey(receipt, rules, work)
-    checks = [*_plan_checks(manifest, rules), *_judge_checks(manifest, rules), *_same_contract(receipt)]
+    checks = check_plan(manifest, rules, receipt.lineage)
     if rules.tools is not None:
         checks.append(_counted_check("tools", "tools", conduct, "attempt", "redacted or with no recorded call"))
     if rules.budget:
@@ -54,6 +55,11 @@ def check_rules(receipt: Verified, rules: Rules, work: Work = INLINE) -> list[Ch
     elif rules.humans.tags:
         checks.append(_counted_check("humans", "humans", conduct, "case", "with a judge of unknown kind"))
     return checks
+
+
+def check_plan(manifest: Manifest, rules: Rules, lineage: Mapping[str, Ancestor]) -> list[Check]:
+    """The rules that a manifest settles by itself, so that a run can be held to them before it is made."""
+    return [*_plan_checks(manifest, rules), *_judge_checks(manifest, rules), *_same_contract(manifest, lineage)]
 
 
 def _in_one_line(name: str, checks: list[Check], in_words: list[str]) -> Check:
@@ -88,11 +94,11 @@ def _inherited(receipt: Verified) -> str | None:
     return None
 
 
-def _same_contract(receipt: Verified) -> Iterator[Check]:
+def _same_contract(manifest: Manifest, lineage: Mapping[str, Ancestor]) -> Iterator[Check]:
     """Rules that were committed to along with the items can change only by an amendment, which gives its reason."""
-    commitment, bound = receipt.manifest.parent("commitment"), receipt.manifest.parent("contract")
-    promised = commitment and receipt.lineage[commitment].manifest.parent("contract")
-    if bound and promised and promised not in contract_versions(bound, receipt.lineage):
+    commitment, bound = manifest.parent("commitment"), manifest.parent("contract")
+    promised = commitment and lineage[commitment].manifest.parent("contract")
+    if bound and promised and promised not in contract_versions(bound, lineage):
         yield failed("commitment", f"its set was committed under {short(promised)}, which its contract does not amend")
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
 from io import BytesIO
 from operator import countOf
 from typing import Any, NamedTuple
@@ -101,14 +100,14 @@ class Chunk(NamedTuple):
 
     def _decoded(self, stream: Stream, rows: Sequence[Row], shape: type[Any]) -> list[Any]:
         if (member := self.members[stream][1]).verified and not has_tags(data := _unpacked(member)):
-            decode = _body_decoder(shape).decode
+            decode = msgspec.json.Decoder(shape).decode
             # The slower way below names the body that is at fault.
             with suppress(ValueError, msgspec.DecodeError, RecursionError):
                 return [None if line == NO_BODY_LINE else decode(line) for line in BytesIO(data)]
         bodies = []
         for row, line in zip(rows, self.body_lines(stream, rows), strict=True):
             try:
-                bodies.append(line and decode_value(line, shape, "its body"))
+                bodies.append(None if line is None else decode_value(line, shape, "its body"))
             except BadInput as error:
                 raise BadInput(f"{stream}: {describe(row)}: {error}") from None
         return bodies
@@ -146,9 +145,6 @@ def chunks_of(manifest: Manifest, members: Mapping[str, Member]) -> tuple[Chunk,
 
 def _unpacked(member: Member) -> bytes:
     return decompress(member.read(limits.BODIES_BYTES), limits.BODIES_BYTES, member.name)
-
-
-_body_decoder = cache(msgspec.json.Decoder)
 
 
 def _readable_lines(stream: Stream, data: bytes) -> list[tuple[str, bytes]]:

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from evalreceipts.receipts.plan import JudgeEntry, Measure, Plan
 from evalreceipts.receipts.scoring import Value
-from evalreceipts.verify.export import score_names
+from evalreceipts.verify.exporting import score_names
 
 ScoreChange = Literal["same", "up", "down", "newly_withheld", "newly_scored", "still_withheld"]
 

@@ -22,7 +22,7 @@ from evalreceipts.receipts.scoring import ScoreKey
 from evalreceipts.receipts.values import as_text
 from evalreceipts.receipts.work import INLINE, Work
 from evalreceipts.verify.chunk import Chunk
-from evalreceipts.verify.export import score_names
+from evalreceipts.verify.exporting import score_names
 from evalreceipts.verify.verified import ItemRecord, Redacted, StoredAttempt, Verified, read_records
 
 SCHEMA_VERSION = "0.3.0"

@@ -7,7 +7,7 @@ import msgspec
 from evalreceipts.receipts.scoring import Value
 from evalreceipts.receipts.work import Work
 from evalreceipts.verify.counterparts import paired_arms, paired_scores, score_change
-from evalreceipts.verify.export import score_names
+from evalreceipts.verify.exporting import score_names
 from evalreceipts.verify.pairing import AttemptGist, ItemGist, paired_items, same_output
 from evalreceipts.verify.verified import Verified
 

@@ -13,7 +13,7 @@ from evalreceipts.receipts.rows import STREAMS
 from evalreceipts.receipts.work import INLINE, Work
 from evalreceipts.verify import wording
 from evalreceipts.verify.breaches import check_contract
-from evalreceipts.verify.checks import Check, failed, not_checked, passed
+from evalreceipts.verify.checks import Check, completed, failed, passed, require_known
 from evalreceipts.verify.chunk import chunks_of
 from evalreceipts.verify.content import Findings, chunk_tasks, examine, summary_difference
 from evalreceipts.verify.header import Opened, check_members, open_ancestors, open_manifest
@@ -55,22 +55,13 @@ def verify(
     work: Work = INLINE,
 ) -> Report:
     """Check a receipt. `signers` is how many distinct trusted keys must have signed. Unreadable files raise."""
-    required = set(require)
-    for name in required.difference(CHECKS):
-        raise BadInput(f"there is no check named {name!r}; the checks are {', '.join(CHECKS)}")
+    required = require_known(require, CHECKS)
     run = _Verification(Path(path), trust)
     receipt = run.check(signers, stamps or StampPolicy(), work)
     if receipt is not None:
         # A breach fails the report, but the file is intact: others must still be able to open it and see the breach.
         run.checks["contract"] = check_contract(receipt, work)
-    checks = (run.checks.get(name) or not_checked(name, "an earlier check failed") for name in CHECKS)
-    demanded = (
-        failed(check.name, f"required, but not checked: {check.detail}")
-        if check.name in required and check.status == "not_checked"
-        else check
-        for check in checks
-    )
-    return Report(Path(path), run.id, tuple(demanded), receipt)
+    return Report(Path(path), run.id, completed(CHECKS, run.checks.values(), required), receipt)
 
 
 def open_receipt(path: PathLike, trust: Trust, *, work: Work = INLINE) -> Verified:

@@ -1,7 +1,6 @@
 """One call of a wrapped client, as it is written into the current attempt."""
 
 import codecs
-import json
 import threading
 import time
 from typing import Any
@@ -13,9 +12,8 @@ from evalreceipts.receipts.bodies import Event, ModelEvent, RetryEvent
 from evalreceipts.replay.clients.exchange import Exchange, exchange_in, reply_in
 from evalreceipts.replay.clients.streams import assembled
 from evalreceipts.replay.models.events import model_event
-from evalreceipts.replay.models.replies import is_shallow
+from evalreceipts.replay.models.replies import parse_response
 
-_DEEPEST_RESPONSE = 150
 # Calls of one attempt can run at once, and each finds its own events by their place.
 _LOCK = threading.Lock()
 
@@ -56,7 +54,7 @@ class Noting:
 
     def answered(self, status: int, content: bytes) -> None:
         self._exchange = msgspec.structs.replace(self._exchange, status=status)
-        self._read(_parsed(content), "" if 200 <= status < 300 else f"HTTP {status}")
+        self._read(parse_response(content), "" if 200 <= status < 300 else f"HTTP {status}")
 
     def broke(self, error: BaseException) -> None:
         self._read(None, _fault(error))
@@ -90,12 +88,3 @@ def _fold_failed_try(events: list[Event], sent: ModelEvent) -> None:
 def _fault(error: BaseException) -> str:
     late = any("Timeout" in kind.__name__ for kind in type(error).__mro__)
     return f"{'timeout' if late else 'the connection broke'}: {describe_error(error)}"
-
-
-def _parsed(content: bytes) -> Any:
-    try:
-        if is_shallow(value := json.loads(content), _DEEPEST_RESPONSE):
-            return value
-    except (ValueError, RecursionError):
-        pass
-    return content.decode(errors="surrogateescape")

@@ -1,8 +1,10 @@
 """Build the demo's packet, step by step, and keep what each check said."""
 
 import shlex
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from evalreceipts.receipts.errors import BadInput, Stopped
 from evalreceipts.receipts.files import PathLike
@@ -18,19 +20,19 @@ from evalreceipts.replay.models.access import Models
 from evalreceipts.replay.models.names import is_fixture, split_model
 from evalreceipts.replay.replaying.replayer import Replayed, replay
 from evalreceipts.replay.replaying.reproduction import write_reproduction
-from evalreceipts.replay.rescore import rescore
+from evalreceipts.replay.rescoring import rescore
 from evalreceipts.replay.running.estimating import estimate_attempts
 from evalreceipts.replay.running.job import Approve
 from evalreceipts.replay.running.run import run
 from evalreceipts.replay.running.task import Task
 from evalreceipts.replay.running.task_file import load_task
 from evalreceipts.replay.study.compare import Comparison, compare
-from evalreceipts.sealing.audit import Audit, audit
+from evalreceipts.sealing.auditing import Audit, audit
 from evalreceipts.sealing.commitment import commit
 from evalreceipts.sealing.contracts import freeze_contract
 from evalreceipts.sealing.history import Node, ledger_history
 from evalreceipts.sealing.ledger import add_to_ledger, init_ledger
-from evalreceipts.sealing.reveal import reveal
+from evalreceipts.sealing.revealing import reveal
 from evalreceipts.sealing.sealed_set import OpenedSet, open_sealed_set
 from evalreceipts.verify.appeals import Appeal
 from evalreceipts.verify.contract import Rules, read_contract
@@ -38,6 +40,8 @@ from evalreceipts.verify.ledger import LedgerReport, verify_ledger
 from evalreceipts.verify.trust import Trust
 from evalreceipts.verify.verified import Verified
 from evalreceipts.verify.verifier import Report, verify
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,19 +71,24 @@ class Story:
 
 
 def build_demo(
-    output: PathLike | None = None,
+    output: PathLike | None,
+    publish: Callable[[Story], T],
     *,
     model: str | None = None,
     models: Models | None = None,
     approve: Approve | None = None,
     work: Work = INLINE,
-) -> Story:
-    """With `model`, that model also plays, in a receipt of its own. `approve` is asked before anything is written."""
+) -> tuple[Story, T]:
+    """With `model`, that model also plays, in a receipt of its own. `approve` is asked before anything is written.
+
+    `publish` adds the last files, before the folder counts as finished.
+    """
     folder = free_folder(output)
     _approve(model, models or Models(), approve)
     with filling(folder):
         try:
-            return _build(folder, model, models, work)
+            story = _build(folder, model, models, work)
+            return story, publish(story)
         except Exception as error:
             # Any error but a stop empties the folder, and a real model's answers may have been paid for.
             if isinstance(error, Stopped) or not any(folder.glob("private/model-run*")):

@@ -76,9 +76,7 @@ class RecordedWorld:
             self._require_same(f"request {self._calls} differs", *sides)
         if event.seat != seat:
             self._stop(f"request {self._calls} is another seat's", {"seat": event.seat}, {"seat": seat})
-        call = call_from(self._events[start : self._place])
-        # A reply can share its tool arguments with the raw response, and the solver may change them.
-        return deepcopy(call) if call.reply and (call.reply.tool_calls or call.reply.thinking) else call
+        return call_from(self._events[start : self._place]).detached()
 
     def tool(self, name: str, arguments: Any, seat: str) -> ToolEvent:
         event, asked = self._next(), ToolEvent(name=name, seat=seat, arguments=as_stored(arguments))

@@ -26,7 +26,7 @@ from evalreceipts.replay.running.conditions import stored_conditions
 from evalreceipts.replay.running.task import Task
 from evalreceipts.replay.running.task_file import load_task
 from evalreceipts.sealing.requests import check_requests
-from evalreceipts.verify.checks import Check, not_checked
+from evalreceipts.verify.checks import Check, not_checked, require_known
 from evalreceipts.verify.chunk import Chunk
 from evalreceipts.verify.verified import Redacted, Verified
 
@@ -69,25 +69,25 @@ def replay(
     *,
     task: Task | PathLike | None = None,
     judges: Iterable[JudgeSpec] = (),
-    models: Sequence[str] = (),
+    contestants: Sequence[str] = (),
     given: Sequence[Verified] = (),
     require: Iterable[str] = (),
     work: Work = INLINE,
 ) -> Replayed:
     """No model is called, no tool runs, and no code comes from the receipt.
 
-    `task` and `judges` are the caller's own code, which is run against the recorded responses; `models` are those
-    that the task should have called. `given` are reveals, and receipts that a study cites.
+    `task` and `judges` are the caller's own code, which is run against the recorded responses; `contestants` are
+    the models that the task should have called. `given` are reveals, and receipts that a study cites.
     """
     manifest = receipt.manifest
     task = task if task is None or isinstance(task, Task) else load_task(task)
-    if models and task is None:
+    if contestants and task is None:
         raise BadInput("a replay calls no model: --model only says which one your --task should have called")
     own = _own_judges(receipt, task, [judges] if isinstance(judges, str) else judges)
     found = Findings()
     checks: list[ReplayCheck] = []
     if manifest.plan.attempts or task:
-        making = _making(receipt, task, [models] if isinstance(models, str) else models)
+        making = _making(receipt, task, [contestants] if isinstance(contestants, str) else contestants)
         if task:
             compare_task(receipt, task, making.recorded, found)
         _derive(receipt, making, own, found, work)
@@ -181,9 +181,7 @@ def _uncounted(check: Check) -> ReplayCheck:
 
 
 def _demanded(checks: list[ReplayCheck], required: set[str]) -> list[ReplayCheck]:
-    names = [check.name for check in checks]
-    for name in sorted(required.difference(names)):
-        raise BadInput(f"this replay has no check named {name!r}; its checks are {', '.join(names)}")
+    require_known(required, [check.name for check in checks])
     return [
         msgspec.structs.replace(check, status="failed", detail=f"required, but {check.detail}")
         if check.name in required and check.status == "not_checked"

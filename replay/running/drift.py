@@ -14,9 +14,9 @@ from evalreceipts.receipts.work import Work
 from evalreceipts.replay.study.paired import ItemMeans
 from evalreceipts.verify.chunk import Chunk
 from evalreceipts.verify.component_diff import ComponentDiff
-from evalreceipts.verify.counterparts import score_change
-from evalreceipts.verify.diff import diff
+from evalreceipts.verify.counterparts import ScoreColumn, paired_scores, score_change
 from evalreceipts.verify.pairing import AttemptGist, paired_items, same_output
+from evalreceipts.verify.receipt_diff import diff
 from evalreceipts.verify.verified import Verified
 
 _EXAMPLES = 5
@@ -26,6 +26,7 @@ class ScoreDrift(msgspec.Struct):
     """`difference` is the rerun's score less the parent's, averaged over the `items` that both have a score for."""
 
     name: str
+    parent_score: str
     same_judge: bool
     same: int = 0
     up: int = 0
@@ -87,17 +88,18 @@ class _ArmPair:
         self._drift = drift
         self._old = [old.cells[drift.parent_arm, repeat] for repeat in old.repeats]
         self._new = [new.cells[drift.arm, repeat] for repeat in new.repeats]
-        self._scores = []
-        earlier = list(enumerate(old.columns()))[::-1]
-        for column, (judge, measure) in enumerate(new.columns()):
-            alike = [(place, other) for place, (other, its) in earlier if its == measure]
-            twins = [x for x in alike if x[1].digest == judge.digest] or [x for x in alike if x[1].name == judge.name]
-            # An imported score has a name of its own, and can still be set against the only new one.
-            if twins := twins or (alike if len(alike) == len(new.judges) == 1 else []):
-                score = ScoreDrift(
-                    judge.score_name(measure.criterion, measure.seat), twins[0][1].digest == judge.digest
-                )
-                self._scores.append((score, twins[0][0], column, measure.scale, ItemMeans()))
+        # Where several of the parent's scores pair with one of the rerun's, the most alike and latest is taken.
+        nearest = {now.column: (was, now) for was, now in sorted(paired_scores(old, new), key=_likeness)}
+        self._scores = [
+            (
+                ScoreDrift(now.name, was.name, was.judge.digest == now.judge.digest),
+                was.column,
+                now.column,
+                now.measure.scale,
+                ItemMeans(),
+            )
+            for _, (was, now) in sorted(nearest.items())
+        ]
 
     def add(self, item: str, first: list[AttemptGist], second: list[AttemptGist]) -> None:
         old, new, drift = [first[cell] for cell in self._old], [second[cell] for cell in self._new], self._drift
@@ -120,6 +122,11 @@ class _ArmPair:
             score.difference, score.interval, score.items = found.mean, found.interval, found.items
             self._drift.scores.append(score)
         return self._drift
+
+
+def _likeness(pair: tuple[ScoreColumn, ScoreColumn]) -> tuple[bool, bool, int]:
+    was, now = pair
+    return was.judge.digest == now.judge.digest, was.judge.name == now.judge.name, was.column
 
 
 def _count(score: ScoreDrift, before: Value, after: Value) -> bool:

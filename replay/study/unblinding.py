@@ -17,7 +17,7 @@ from evalreceipts.receipts.values import decode_value, encode_value
 from evalreceipts.receipts.verdicts import JudgeIdentity, Verdict
 from evalreceipts.receipts.work import INLINE, Work
 from evalreceipts.replay.judges.protocol import Case, Cell, Judge, Reply, withheld
-from evalreceipts.replay.rescore import Extras, Rescored, rescore
+from evalreceipts.replay.rescoring import Extras, Rescored, rescore
 from evalreceipts.replay.study.blinding import HOLDS, BlindingTerms, Discard, committed_bundle, discards
 from evalreceipts.replay.study.bundle import Bundle, Sample
 from evalreceipts.replay.study.contestants import rounds_of

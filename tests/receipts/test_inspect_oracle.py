@@ -10,7 +10,7 @@ from inspect_ai.scorer import includes, value_to_float
 
 from evalreceipts.receipts.accounts import token_count
 from evalreceipts.receipts.bodies import ModelEvent, ToolEvent
-from evalreceipts.verify.export import score_names
+from evalreceipts.verify.exporting import score_names
 from evalreceipts.verify.trust import Trust
 from evalreceipts.verify.verifier import open_receipt
 

@@ -19,7 +19,7 @@ from evalreceipts.replay.judges.model_judge import model_judge
 from evalreceipts.replay.judges.protocol import Case
 from evalreceipts.replay.models import Models
 from evalreceipts.replay.models.wire import wire_request
-from evalreceipts.replay.rescore import estimate_rescore, rescore
+from evalreceipts.replay.rescoring import estimate_rescore, rescore
 
 PASS = '{"reason": "fine", "verdict": "pass"}'
 LINES = {"right": "It is right.", "brief": "It is brief."}
@@ -123,5 +123,5 @@ def test_a_judge_that_calls_a_model_by_its_own_means_needs_consent_and_takes_no_
 
 
 def test_judging_from_stored_replies_imports_no_sdk():
-    code = "import sys, evalreceipts.replay.rescore; assert not {'openai', 'anthropic'} & set(sys.modules)"
+    code = "import sys, evalreceipts.replay.rescoring; assert not {'openai', 'anthropic'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -8,7 +8,7 @@ from publisher import Opened
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.items import Item
 from evalreceipts.replay.judges.model_judge import model_judge
-from evalreceipts.replay.rescore import rescore
+from evalreceipts.replay.rescoring import rescore
 from evalreceipts.replay.study.exam.cases import ExamCase
 from evalreceipts.replay.study.exam.qualification import NotQualified
 from evalreceipts.replay.study.exam.setting import Exam

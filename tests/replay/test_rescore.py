@@ -18,7 +18,7 @@ from evalreceipts.receipts.plan import Arm, Plan
 from evalreceipts.receipts.verdicts import JudgeIdentity, Verdict
 from evalreceipts.receipts.work import Work
 from evalreceipts.replay.judges.given import GivenVerdicts
-from evalreceipts.replay.rescore import rescore
+from evalreceipts.replay.rescoring import rescore
 
 pytestmark = pytest.mark.usefixtures("here")
 

@@ -7,7 +7,7 @@ from histories import blank, new_key, opened, rescored, result
 from evalreceipts.receipts.home import signing_key
 from evalreceipts.sealing.commitment import commit
 from evalreceipts.sealing.contracts import amend_contract, freeze_contract
-from evalreceipts.sealing.reveal import reveal
+from evalreceipts.sealing.revealing import reveal
 from evalreceipts.sealing.sealed_set import open_sealed_set
 
 ITEMS = [{"id": "1", "input": "2+2", "target": "4"}, {"id": "2", "input": "3+3", "target": "6"}]

@@ -14,7 +14,7 @@ from evalreceipts.receipts.errors import BadInput, Tampered
 from evalreceipts.receipts.keys import SigningKey
 from evalreceipts.sealing.draw import Pool
 from evalreceipts.sealing.requests import compare_requests
-from evalreceipts.sealing.reveal import reveal as reveal_set
+from evalreceipts.sealing.revealing import reveal as reveal_set
 from evalreceipts.sealing.stamping import add_stamp, stamp_request
 
 pytestmark = pytest.mark.usefixtures("here")

@@ -4,12 +4,12 @@ from contests import contest, judge, marks, opened
 
 from evalreceipts.receipts import limits
 from evalreceipts.receipts.items import Item
-from evalreceipts.replay.rescore import rescore
+from evalreceipts.replay.rescoring import rescore
 from evalreceipts.sealing.commitment import commit
 from evalreceipts.sealing.sealed_set import open_sealed_set
 from evalreceipts.verify.changes import MOST_CHANGES, Change, changes_between
 from evalreceipts.verify.copies import redact
-from evalreceipts.verify.diff import diff
+from evalreceipts.verify.receipt_diff import diff
 
 JUDGE = judge("check", {"rubric": "Be fair.\nBe brief."})
 ITEMS = [Item(f"q{n}", f"question {n}", str(n)) for n in range(4)]

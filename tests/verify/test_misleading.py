@@ -14,8 +14,8 @@ from evalreceipts.receipts.items import Item
 from evalreceipts.receipts.recorder import Recorder
 from evalreceipts.receipts.verdicts import JudgeIdentity, Verdict
 from evalreceipts.replay.judges.given import GivenVerdicts
-from evalreceipts.replay.rescore import rescore
-from evalreceipts.verify.export import export
+from evalreceipts.replay.rescoring import rescore
+from evalreceipts.verify.exporting import export
 from evalreceipts.verify.verifier import open_receipt, verify
 
 CELLS = [(f"q{n}", "lab/m", 1) for n in range(6)]

@@ -14,7 +14,7 @@ from evalreceipts.receipts.work import INLINE, Work
 from evalreceipts.sealing.order import Timing, check_order, timing
 from evalreceipts.sealing.redraw import draw_checks
 from evalreceipts.sealing.requests import check_requests
-from evalreceipts.sealing.reveal import revealed_records
+from evalreceipts.sealing.revealing import revealed_records
 from evalreceipts.sealing.terms import CommitmentTerms, commitment_terms, reveal_terms, today
 from evalreceipts.verify.breaches import check_contract
 from evalreceipts.verify.checks import Check, counted, failed, not_checked, passed
