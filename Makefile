@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := cli receipts replay sealing verify
 
-.PHONY: demo test lint types
+.PHONY: demo test lint types docs
 
 demo: .venv/has-core
 	$(BIN)/receipts demo
@@ -21,6 +21,9 @@ types: .venv/has-lint
 	@mkdir -p build/typing/evalreceipts
 	@for package in $(PACKAGES); do ln -sfn ../../../$$package build/typing/evalreceipts/$$package; done
 	$(BIN)/mypy
+
+docs: .venv/has-test
+	$(BIN)/python tests/support/reference.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
