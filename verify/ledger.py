@@ -10,7 +10,7 @@ from evalreceipts.receipts.files import PathLike
 from evalreceipts.receipts.work import INLINE, Work
 from evalreceipts.verify import wording
 from evalreceipts.verify.checkpoint import Checkpoint, LedgerKey
-from evalreceipts.verify.checks import Check, counted, failed, not_checked, passed
+from evalreceipts.verify.checks import Check, completed, counted, failed, not_checked, passed, require_known
 from evalreceipts.verify.consistency import SplitHistory, check_history, held_checkpoints
 from evalreceipts.verify.ledger_folder import LedgerFolder, require_signed_entries
 from evalreceipts.verify.stamps import signer_of
@@ -73,8 +73,7 @@ def verify_ledger(
     path: PathLike, trust: Trust, *, since: Sequence[PathLike] = (), require: Sequence[str] = (), work: Work = INLINE
 ) -> LedgerReport:
     """`since` names checkpoints that the caller kept, or receipts that carry a proof from this ledger."""
-    for name in set(require).difference(LEDGER_CHECKS):
-        raise BadInput(f"a ledger has no check named {name!r}; its checks are {', '.join(LEDGER_CHECKS)}")
+    required = require_known(require, LEDGER_CHECKS)
     folder = LedgerFolder.at(Path(path))
     key = folder.key()
     held = [found for file in since for found in held_checkpoints(Path(file), key.name)]
@@ -89,12 +88,7 @@ def verify_ledger(
     else:
         checks += _check_contents(ledger, trust, work)
     history, splits = check_history(key, checkpoint, ledger.ids if ledger else None, held)
-    found = {check.name: check for check in (*checks, history)}
-    found = {name: found.get(name) or not_checked(name, "an earlier check failed") for name in LEDGER_CHECKS}
-    for name in require:
-        if found[name].status == "not_checked":
-            found[name] = failed(name, f"required, but not checked: {found[name].detail}")
-    return LedgerReport(tuple(found.values()), ledger, tuple(splits))
+    return LedgerReport(completed(LEDGER_CHECKS, (*checks, history), required), ledger, tuple(splits))
 
 
 def open_copies(folder: LedgerFolder, receipt_id: str, trust: Trust, work: Work = INLINE) -> list[Verified]:
