@@ -16,6 +16,7 @@ from evalreceipts.cli.spending import Spending, spending_options
 from evalreceipts.cli.summary_view import describe
 from evalreceipts.cli.workers import working
 from evalreceipts.replay.demo.story import Story, build_demo
+from evalreceipts.replay.packet.gate import Gate
 from evalreceipts.replay.packet.gathering import gather
 
 
@@ -33,9 +34,9 @@ def demo(output: Path | None, model: str | None, spending: Spending) -> None:
     The options from --dry-run to --max-failures matter only with --model.
     """
     with working() as work:
-        story = build_demo(output, model=model, models=spending.models, approve=spending.approve, work=work)
-        packet = gather(story.folder / "public", story.trust)
-        gate = write_site(packet, story.folder / "site", title="Pricing demo")
+        story, gate = build_demo(
+            output, _site, model=model, models=spending.models, approve=spending.approve, work=work
+        )
     ok, steps = story.ok and gate.outcome != "failed", _next_steps(story)
 
     def show() -> None:
@@ -54,6 +55,10 @@ def demo(output: Path | None, model: str | None, spending: Spending) -> None:
         "next": [command for _, command in steps],
     }
     options.reply(data, show, Exit.DONE if ok else Exit.FAILED)
+
+
+def _site(story: Story) -> Gate:
+    return write_site(gather(story.folder / "public", story.trust), story.folder / "site", title="Pricing demo")
 
 
 def _next_steps(story: Story) -> list[tuple[str, str]]:

@@ -71,11 +71,11 @@ def show_next(folder: Path, steps: Iterable[tuple[str, str]]) -> None:
 
 def _contract(story: Story) -> None:
     rules = story.rules
-    marks = rules.acceptance.thresholds.items() if rules.acceptance else ()
+    marks = rules.acceptance.thresholds.values() if rules.acceptance else ()
     _tell(
         f"The rules are signed before any result exists: {rules.repeats} repeats, {len(rules.tools or ())} tools, "
         f"{len(rules.judge_rules())} judges pinned by their content, and a pass mark of "
-        f"{', '.join(mark for _, mark in marks)}."
+        f"{', '.join(map(str, marks))}."
     )
     _wrote(story.receipts[0])
 
@@ -113,7 +113,7 @@ def _runs(story: Story) -> None:
 
 
 def _verify(story: Story) -> None:
-    _tell("The scores can be published while the items are still sealed.")
+    _tell("The scores go out while the items are sealed, so some checks must wait.")
     for report in story.verified:
         _tally(report.checks, report.path.name if len(story.runs) > 1 else "")
 
