@@ -44,7 +44,8 @@ def audit(
 
     The answers are an exam's cases, two arms of one receipt, or two receipts.
     """
-    rubric, key = reworded and read_text(reworded), None if spending.dry_run else options.load_key(key_path)
+    rubric = read_text(reworded) if reworded else None
+    key = None if spending.dry_run else options.load_key(key_path)
     with working() as work:
         written, terms = audit_judges(
             specs,

@@ -92,7 +92,7 @@ def test_tokens_and_costs_are_reconciled_by_response_id(server):
 
     def reconciled(expect):
         with Path("usage.csv").open("w", newline="") as file:
-            csv.writer(file).writerows([["generation_id", "tokens_prompt", "tokens_completion", "cost_total"], *rows])
+            csv.writer(file).writerows([["Generation ID", "tokens_prompt", "tokens_completion", "cost_total"], *rows])
         return receipts("judge", "reconcile", "exam.receipt", "usage.csv", "--json", expect=expect).json
 
     found = reconciled(0)

@@ -25,6 +25,10 @@ _COLUMNS = {
     "output_tokens": ("completion_tokens", "tokens_completion"),
     "cost": ("total_cost", "cost_total", "cost_usd"),
 }
+_SPELLINGS = {
+    field: list(dict.fromkeys(name.replace("_", gap) for name in (field, *others) for gap in "_ "))
+    for field, others in _COLUMNS.items()
+}
 _FIGURES = tuple(_COLUMNS)[1:]
 # Exports round their costs, commonly to six places.
 COST_TOLERANCE = Decimal("0.000001")
@@ -89,7 +93,7 @@ def reconcile(receipt: Verified, source: PathLike, options: TableOptions | None 
         elif id and id not in twice:
             sides = zip(_FIGURES, usage, export.usage[id], strict=True)
             both = {name: (ours, theirs) for name, ours, theirs in sides if ours is not None and theirs is not None}
-            wrong = {name: pair for name, pair in both.items() if abs(pair[0] - pair[1]) > COST_TOLERANCE}
+            wrong = {name: pair for name, pair in both.items() if _differ(*pair)}
             found += [Discrepancy(id, name, *map(spell, pair)) for name, pair in wrong.items()]  # type: ignore[arg-type]
             outcomes["differs" if wrong else "matched" if both else "not_compared"] += 1
             for name, pair in both.items():
@@ -112,6 +116,10 @@ def reconcile(receipt: Verified, source: PathLike, options: TableOptions | None 
     )
 
 
+def _differ(ours: int | Decimal, theirs: int | Decimal) -> bool:
+    return abs(Decimal(ours) - theirs) > COST_TOLERANCE
+
+
 def _calls(receipt: Verified) -> Iterator[tuple[str, _Usage]]:
     for record in receipt.records():
         bodies = [*(attempt.body for attempt in record.attempts), *(body for _, body in record.verdicts)]
@@ -126,7 +134,7 @@ def _calls(receipt: Verified) -> Iterator[tuple[str, _Usage]]:
 
 
 def _read_export(path: Path, wanted: set[str], options: TableOptions) -> _Export:
-    names = [name for field, others in _COLUMNS.items() for name in (field, *others)]
+    names = [name for spellings in _SPELLINGS.values() for name in spellings]
     table = Table(path, required=(), optional=names, options=options)
     usage: dict[str, _Usage] = {}
     repeated, others, has_ids = set(), 0, False
@@ -148,4 +156,4 @@ def _read_export(path: Path, wanted: set[str], options: TableOptions) -> _Export
 
 
 def _column(row: Row, field: str) -> str:
-    return next((name for name in (field, *_COLUMNS[field]) if name in row.fields), field)
+    return next((name for name in _SPELLINGS[field] if name in row.fields), field)

@@ -216,7 +216,7 @@ def _answers(contest: Contest, plan: Plan, chunk: Chunk) -> list[tuple[str, _Rea
     rows, arms = chunk.rows(), {side.arm for side in contest.sides}
     items = zip(rows.items, chunk.items(rows.items), strict=True)
     read: dict[str, _Read] = {
-        row.id: (row, item and (as_text(item.input), as_text(item.target)), {}) for row, item in items
+        row.id: (row, (as_text(item.input), as_text(item.target)) if item else None, {}) for row, item in items
     }
     latest = max((judge.round for judge in plan.judges), default=0)
     outcomes = objective_outcomes(plan, rows, latest, contest.checks)

@@ -105,7 +105,8 @@ def _check_figures(design: Design, total: _Found, stated: Any) -> Check:
         return not_checked("figures", f"the labels of {counted(total.seen['uncounted'], 'case')} are redacted")
     if not total.counts:
         return failed("figures", "there are no verdicts to support them")
-    for change in changes_between(*map(msgspec.to_builtins, (stated, design.figures(total.counts))), "figures")[:1]:
+    derived = msgspec.to_builtins(design.figures(total.counts))
+    for change in changes_between(msgspec.to_builtins(stated), derived, "figures")[:1]:
         before, after = change.before or "nothing", change.after or "nothing"
         return failed("figures", f"{change.path} is given as {before}, but the verdicts yield {after}")
     return passed("figures", "each follows from the verdicts")
