@@ -12,7 +12,7 @@ from evalreceipts.replay.packet.leaderboards import Board, Row
 from evalreceipts.sealing.history import Node, as_tree
 
 _FAR = 1e300
-BOX_WIDTH, BOX_HEIGHT, _GAP_X, _GAP_Y = 164, 58, 26, 14
+BOX_WIDTH, BOX_HEIGHT, _GAP_X, _GAP_Y = 190, 58, 34, 14
 
 
 class Axis(NamedTuple):
@@ -103,7 +103,11 @@ def lineage_graph(nodes: Sequence[Node]) -> Graph:
         row += node.under is None or node.under != before
         boxes[node.id] = Box(node, 1 + depths[node.id] * (BOX_WIDTH + _GAP_X), 1 + row * (BOX_HEIGHT + _GAP_Y))
         before = node.id
-    edges = [(boxes[parent.id], box, str(parent.relation)) for box in boxes.values() for parent in box.node.parents]
+    edges = []
+    for box in boxes.values():
+        # A rescore repeats its run's commitment and contract, and a line to each would only clutter.
+        implied = {link.id for link in boxes[box.node.under].node.parents} if box.node.under else set()
+        edges += [(boxes[link.id], box, str(link.relation)) for link in box.node.parents if link.id not in implied]
     width = max((box.x for box in boxes.values()), default=0) + BOX_WIDTH + 1
     return Graph(width, (row + 1) * (BOX_HEIGHT + _GAP_Y) - _GAP_Y + 2, list(boxes.values()), edges)
 

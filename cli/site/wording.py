@@ -41,6 +41,12 @@ def out_of(share: Share) -> str:
     return f"{share.part:,} of {share.whole:,}"
 
 
+def letters(number: int) -> str:
+    """A contestant's key in a plot: A to Z, then AA. A number would be taken for its rank."""
+    before, last = divmod(number - 1, 26)
+    return (letters(before) if before else "") + chr(ord("A") + last)
+
+
 def stored_text(value: Any) -> str:
     text = value if isinstance(value, str) else msgspec.json.format(encode_value(value)).decode()
     more = len(text) - _MOST_CHARS

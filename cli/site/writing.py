@@ -127,7 +127,7 @@ def _environment() -> Environment:
     filters = (
         wording.figure, wording.percent, wording.out_of, wording.stored_text, wording.brief_id, wording.download_name,
         wording.size_text, summary_view.money, summary_view.grid_text, appeal_view.subject_text, counted, clipped,
-        hex_of,
+        hex_of, wording.letters,
     )  # fmt: skip
     functions = (
         scores, arm_accounts, landed_cost, check_headlines, contract_of, latest_versions, flat_rules,

@@ -30,6 +30,11 @@ class Reproduction(NamedTuple):
 def reproductions(packet: Packet) -> defaultdict[str, list[Reproduction]]:
     """By the ID of the receipt reproduced. That of a rescore speaks for every earlier round too."""
     found: defaultdict[str, list[Reproduction]] = defaultdict(list)
+    # The copy of a result inside a reproduction can bear any key, so every copy here is asked who signed it.
+    keys: defaultdict[str, set[str]] = defaultdict(set)
+    for copy in (copy for entry in packet.entries.values() for copy in (entry.receipt, *entry.also)):
+        for id, signers in copy.signers.items():
+            keys[id].update(signer.key for signer in signers)
     for id, entry in packet.entries.items():
         receipt, signers = entry.receipt, packet.nodes[id].signers
         target = receipt.manifest.parent("reproduces")
@@ -37,9 +42,7 @@ def reproductions(packet: Packet) -> defaultdict[str, list[Reproduction]]:
         while target:
             rounds.append(target)
             target = receipt.lineage[target].manifest.parent("rescore")
-        # The copy inside a reproduction can bear any key, so the packet's own copies are asked as well.
-        inside = {signer.key for one in rounds for signer in (*packet.nodes[one].signers, *receipt.signers[one])}
-        outsiders = tuple(signer for signer in signers if signer.key not in inside)
+        outsiders = tuple(signer for signer in signers if not any(signer.key in keys[one] for one in rounds))
         for one in rounds:
             found[one].append(Reproduction(id, _terms(receipt), signers, outsiders))
     return found

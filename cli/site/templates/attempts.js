@@ -2,7 +2,8 @@
 // Pages through a receipt's attempts, holding only a few of its parts at a time. See attempts.py for their form.
 
 const PAGE = 20;
-const PARTS_KEPT = 4;
+const PARTS_AHEAD = 3;
+const PARTS_KEPT = 6;
 const CHIPS = 4;
 const byId = (id) => document.getElementById(id);
 const grouped = (number) => number.toLocaleString("en");
@@ -49,15 +50,16 @@ function compareIds(one, other) {
 
 function holds(value, words) {
   if (value === null || value === undefined) return false;
-  if (typeof value !== "object") return String(value).toLowerCase().includes(words);
+  if (typeof value !== "object") return words.test(String(value));
   return Object.values(value).some((part) => holds(part, words));
 }
 
-function mentions(line, words) {
-  // Most bodies can be ruled out unparsed, unless JSON would have spelt the words another way.
-  const plain = !/["\\\0-\x1f]/.test(words);
+const literal = (text) => new RegExp(text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "i");
+
+// Most bodies can be ruled out unparsed, by looking for the words as JSON spells them.
+function mentions(line, words, spelt) {
   const inBody = (text) => {
-    if (typeof text !== "string" || (plain && !text.toLowerCase().includes(words))) return false;
+    if (typeof text !== "string" || !spelt.test(text)) return false;
     return holds({ ...opened(text), salt: null }, words);
   };
   const texts = [line.itemText, line.body, ...line.verdicts.map((said) => said[2])];
@@ -68,7 +70,7 @@ function currentQuery() {
   const [arm, outcome, flag] = ["arm", "outcome", "flag"].map((id) => byId(id).value);
   const typed = byId("search").value.trim();
   const item = typed.startsWith("id:") ? typed.slice(3).trim() : null;
-  const words = item === null ? typed.toLowerCase() : "";
+  const words = typed && item === null ? [typed, JSON.stringify(typed).slice(1, -1)].map(literal) : null;
   const fits = (a, o, flags) => (!arm || a === Number(arm)) && (!outcome || o === outcome) && (!flag || flags & Number(flag));
   const mayHoldItem = (at) => {
     const next = index.parts[at + 1];
@@ -78,7 +80,7 @@ function currentQuery() {
   return {
     counts,
     total: typed ? null : counts.reduce((sum, count) => sum + count, 0),
-    matches: (line) => fits(line.arm, line.outcome, line.flags) && (item === null || line.item === item) && (!words || mentions(line, words)),
+    matches: (line) => fits(line.arm, line.outcome, line.flags) && (item === null || line.item === item) && (!words || mentions(line, ...words)),
   };
 }
 
@@ -116,7 +118,9 @@ async function list(number) {
     if (!query.counts[at]) continue;
     if (query.total === null) byId("found").textContent = `Searching… ${Math.floor((100 * at) / index.parts.length)}%`;
     const pending = linesOf(index.parts[at]);
-    if (query.total === null && query.counts[at + 1]) load(index.parts[at + 1].name).catch(() => {});
+    for (let next = at + 1; query.total === null && next <= at + PARTS_AHEAD; next++) {
+      if (query.counts[next]) load(index.parts[next].name).catch(() => {});
+    }
     const lines = await pending;
     if (mine !== listing) return;
     const before = shown.length;

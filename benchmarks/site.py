@@ -1,0 +1,58 @@
+"""Building a site, and using its largest page in Chromium: python benchmarks/site.py [ATTEMPTS]"""
+
+import shutil
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from corpus import write_table
+from measure import RECEIPTS, floor, report, run, workspace
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "support"))
+from browsing import CHROMIUM, chromium, settled
+
+
+def build(folder: Path, count: int) -> tuple[float, float, Path]:
+    packet, site = folder / f"packet-{count}", folder / f"site-{count}"
+    run(RECEIPTS, "import", write_table(folder / "results.jsonl", count), "--model", "m", "-o", packet / "run.receipt")
+    least, built = run(*floor(packet / "run.receipt")), run(RECEIPTS, "site", packet, "-o", site)
+    size = sum(file.stat().st_size for file in site.rglob("*"))
+    print(f"{count:,} attempts\nfloor: {least}\nsite: {built}, {size / 2**20:,.0f} MiB written")
+    # With no contract and no reproduction, the gate is UNKNOWN.
+    print("gate:", run("sh", "-c", '"$0" gate "$1"; test $? = 1', RECEIPTS, packet))
+    shutil.rmtree(packet)
+    return built.cpu, built.mib, next(site.glob("receipts/*/index.html"))
+
+
+def browse(path: Path, count: int) -> None:
+    with chromium() as browser:
+        page = browser.new_page()
+        # The browser's own start-up is no part of the page's time.
+        page.goto((path.parents[2] / "index.html").as_uri())
+
+        def timed(what: str, act: Callable[[], object]) -> None:
+            start = time.perf_counter()
+            act()
+            found = settled(page, timeout=300)
+            report(f"{what} ({found}), s", time.perf_counter() - start)
+
+        timed("open the page", lambda: page.goto(path.as_uri()))
+        timed("next page", lambda: page.click("#next"))
+        timed("only failed attempts", lambda: page.select_option("#outcome", "failed"))
+        page.select_option("#outcome", "")
+        timed("the last item, by ID", lambda: page.fill("#search", f"id:q{count - 1}"))
+        timed("a common word", lambda: page.fill("#search", "function"))
+        timed("a search of all the text", lambda: page.fill("#search", "in no attempt"))
+        page.request_gc()
+        report("the page's heap after that, MiB", page.evaluate("performance.memory.usedJSHeapSize") / 2**20)
+
+
+if __name__ == "__main__":
+    attempts = int(sys.argv[1]) if len(sys.argv) > 1 else 100_000
+    with workspace() as scratch:
+        (small_cpu, _, _), (cpu, mib, largest) = build(scratch, attempts // 10), build(scratch, attempts)
+        report("site CPU / that for a tenth of the attempts", cpu / small_cpu, at_most=12)
+        report("site MiB, largest process", mib, at_most=512)
+        if CHROMIUM:
+            browse(largest, attempts)
