@@ -117,7 +117,7 @@ def show_receipt(receipt: Verified, history: Sequence[tuple[str, str]] = ()) -> 
         from evalreceipts.cli.study_view import show_study
 
         show_study(manifest)
-    if manifest.terms:
+    if manifest.terms and manifest.terms.get("study") not in ("exam", "panel", "audit"):
         heading("Terms")
         facts(((name, as_text(value)) for name, value in manifest.terms.items()), indent=2)
     if manifest.plan.attempts:

@@ -54,7 +54,8 @@ def checked_rows(archive: zipfile.ZipFile, stream: str, index: int, entry: Any) 
     require((digest(data), len(rows)) == (entry["digest"], entry["count"]), f"{stream}: other rows were signed")
     require(b"".join(rfc8785.dumps(row) + b"\n" for row in rows) == data, f"{stream}: a row is not canonical")
     for row, body in zip(rows, bodies.splitlines(), strict=True):
-        require(body == b"null" or digest(body) == row.get("body"), f"{stream}: another body was signed")
+        found = "sha256:" + hashlib.sha256(body).hexdigest()
+        require(body == b"null" or found == row.get("body"), f"{stream}: another body was signed")
     return rows
 
 

@@ -15,7 +15,7 @@ from evalreceipts.receipts.coverage import outcome_fault
 from evalreceipts.receipts.credentials import scrub
 from evalreceipts.receipts.decimals import parse_decimal
 from evalreceipts.receipts.derive import attempt_row
-from evalreceipts.receipts.digests import digest_of
+from evalreceipts.receipts.digests import body_digest, digest_of
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.files import scratch_path
 from evalreceipts.receipts.items import Item, item_record, require_body_size, require_name
@@ -113,7 +113,7 @@ class Draft:
     def add_attempt(self, item_id: str, arm: str, repeat: int, body: AttemptBody) -> None:
         item = self.stored_id(item_id)
         line = require_body_size(self._salter.body(body, (item, require_name(arm, "an arm's name"), repeat)), item_id)
-        row = encode_row(attempt_row(item, arm, repeat, body, digest_of(line)))
+        row = encode_row(attempt_row(item, arm, repeat, body, body_digest(line)))
         try:
             self.journal.execute("INSERT INTO attempts VALUES (?,?,?,?,?,?)", (len(item), item, arm, repeat, row, line))
         except sqlite3.IntegrityError:

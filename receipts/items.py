@@ -7,7 +7,7 @@ import msgspec
 
 from evalreceipts.receipts import limits
 from evalreceipts.receipts.bodies import ItemBody
-from evalreceipts.receipts.digests import digest_of
+from evalreceipts.receipts.digests import body_digest
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.rows import ItemRow
 from evalreceipts.receipts.values import encode_value, is_text
@@ -45,7 +45,7 @@ def item_record(item: Item) -> tuple[ItemRow, bytes]:
     content = ItemBody(item.input, item.target, item.metadata, item.salt, item.original_id)
     body = require_body_size(encode_value(content, sort_keys=True), item.id)
     tags = {require_name(name, "a tag's name"): require_name(str(value), "a tag") for name, value in item.tags.items()}
-    return ItemRow(id=require_name(item.id, "an item's ID"), tags=tags or None, body=digest_of(body)), body
+    return ItemRow(id=require_name(item.id, "an item's ID"), tags=tags or None, body=body_digest(body)), body
 
 
 def item_from(row: ItemRow, body: ItemBody) -> Item:

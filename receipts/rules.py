@@ -55,10 +55,10 @@ def check_manifest(manifest: Manifest, known: Mapping[str, Manifest]) -> None:
             raise Tampered(f"the parent {short(link.id)} is a fixture, but its descendant does not say so")
         if _PARENT_KIND.get(link.relation, parent.kind) != parent.kind:
             raise Tampered(f"the parent {short(link.id)} is a {parent.kind}, not a {_PARENT_KIND[link.relation]}")
-        if link.relation == "rescore":
-            _check_rescore(manifest, parent)
         if link.relation in ("rescore", "rerun") and parent.sealed and not manifest.sealed:
             raise Tampered(f"the parent {short(link.id)} is sealed, but its {manifest.kind} is not")
+        if link.relation == "rescore":
+            _check_rescore(manifest, parent)
         if link.relation in ("commitment", "reveals") and manifest.kind in _COVERING:
             _check_committed(manifest, parent, link.id)
 

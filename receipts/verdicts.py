@@ -10,7 +10,7 @@ from evalreceipts.receipts.bodies import Event, VerdictBody
 from evalreceipts.receipts.credentials import looks_like_credential, scrub
 from evalreceipts.receipts.decimals import Number, decimal_text
 from evalreceipts.receipts.derive import tripwire_names, usage
-from evalreceipts.receipts.digests import digest_of
+from evalreceipts.receipts.digests import body_digest, digest_of
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.items import require_body_size, require_name
 from evalreceipts.receipts.plan import Basis, JudgeEntry, JudgeKind, Measure
@@ -146,6 +146,6 @@ def verdict_record(
         preferred=verdict.preferred,
         cause=verdict.cause,
         tripwires=tripwire_names(verdict.tripwires) if verdict.tripwires else (),
-        body=digest_of(body) if body else "",
+        body=body_digest(body) if body else "",
     )
     return (msgspec.structs.replace(row, **usage(verdict.events, judging=True)) if verdict.events else row), body

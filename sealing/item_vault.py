@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from evalreceipts.receipts.bodies import ItemBody
-from evalreceipts.receipts.digests import digest_of
+from evalreceipts.receipts.digests import body_digest
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.files import PathLike, new_file
 from evalreceipts.receipts.items import Item, item_from, item_record, require_name
@@ -68,7 +68,7 @@ def read_item_vault(
             seeds[:] = [line.seed]
             return
         body = bytes(line.body)
-        row = ItemRow(id=line.id, tags=line.tags, body=digest_of(body))
+        row = ItemRow(id=line.id, tags=line.tags, body=body_digest(body))
         take(row, body, item_from(row, decode_value(body, ItemBody, f"an item in the vault {path}")))
 
     read_vault(path, HOLDS, take_line, key=key, identities=identities)

@@ -1,15 +1,14 @@
 """Step 6 of docs/format.md: each line of a bodies member is the body that its row binds, or `null`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from hashlib import sha256
 from io import BytesIO
 from itertools import chain, repeat
-
-from blake3 import blake3
 
 from evalreceipts.receipts import limits
 from evalreceipts.receipts.archive import Member
 from evalreceipts.receipts.chunks import NO_BODY, blocks
-from evalreceipts.receipts.digests import PREFIX
+from evalreceipts.receipts.digests import BODY_PREFIX
 from evalreceipts.receipts.errors import BadInput, Tampered
 from evalreceipts.receipts.rows import Row, Stream, describe
 
@@ -30,22 +29,18 @@ def checked_lines(member: Member, stream: Stream, rows: Sequence[Row], *, keep: 
 def _lines(
     pieces: Iterator[bytes], member: Member, stream: Stream, rows: Sequence[Row], keep: bool
 ) -> Iterator[bytes | None]:
-    # Most of a verification is spent here, and making a hasher for each line would add a fifth to it.
-    hasher = blake3()
-    reset, update, hexdigest = hasher.reset, hasher.update, hasher.hexdigest
     next_line = BytesIO(next(pieces)).readline
     for row in rows:
-        reset()
         line = next_line()
         if line[-1:] == b"\n":
-            body = line[:-1]
-            update(body)
+            hasher = sha256(body := line[:-1])
         else:
-            body, rest = _finish_line(line, pieces, hasher, keep, f"{stream}: {describe(row)}")
+            hasher = sha256()
+            body, rest = _finish_line(line, pieces, hasher.update, keep, f"{stream}: {describe(row)}")
             next_line = rest.readline
         if body == NO_BODY:
             yield None
-        elif PREFIX + hexdigest() == row.body:
+        elif BODY_PREFIX + hasher.hexdigest() == row.body:
             yield body
         else:
             raise Tampered(f"{stream}: the body of {describe(row)} is not the one that was signed ({member.name})")
@@ -53,17 +48,19 @@ def _lines(
         raise _surplus(member, stream)
 
 
-def _finish_line(head: bytes, pieces: Iterator[bytes], hasher: blake3, keep: bool, what: str) -> tuple[bytes, BytesIO]:
+def _finish_line(
+    head: bytes, pieces: Iterator[bytes], feed: Callable[[bytes], None], keep: bool, what: str
+) -> tuple[bytes, BytesIO]:
     """Hash a line that runs past its block. Returns it, and the rest of the block in which it ends."""
     parts, size = [head], len(head)
-    hasher.update(head)
+    feed(head)
     for block in map(BytesIO, pieces):
         line = block.readline()
         part = line.removesuffix(b"\n")
         size += len(part)
         if size > limits.BODY_BYTES:
             raise BadInput(f"{what} has a body past the limit of {limits.BODY_BYTES // limits.MIB} MiB")
-        hasher.update(part)
+        feed(part)
         if keep or size <= len(NO_BODY):
             parts.append(part)
         else:

@@ -8,7 +8,7 @@ from blake3 import blake3
 from mutation import mutate
 
 from evalreceipts.receipts.chunks import DECODERS, Rows, encode_rows, member_name
-from evalreceipts.receipts.digests import digest_of, hex_of
+from evalreceipts.receipts.digests import body_digest, digest_of, hex_of
 from evalreceipts.receipts.envelope import sign_manifest
 from evalreceipts.receipts.manifest import Manifest, derived_components, encode_manifest
 from evalreceipts.receipts.rows import STREAMS
@@ -70,7 +70,7 @@ def _edit_record(members, name, part, choices):
     else:
         mutate(holder := [json.loads(bodies[place])], choices)
         bodies[place] = _spelt(holder[0])
-        row["body"] = digest_of(bodies[place])
+        row["body"] = body_digest(bodies[place])
     rows[place] = _spelt(row)
     for found, lines in ((name, rows), (bodies_name, bodies)):
         members[found] = zstandard.compress(b"".join(line + b"\n" for line in lines))

@@ -6,7 +6,7 @@ from pairwise_judges import CASES, blocks, fixture_models, sat, scripted, sound,
 from publisher import Opened
 from sklearn.metrics import cohen_kappa_score
 
-from evalreceipts.receipts.digests import digest_of
+from evalreceipts.receipts.digests import body_digest
 from evalreceipts.receipts.errors import BadInput, Tampered
 from evalreceipts.replay.study.exam.cases import ExamCase
 from evalreceipts.replay.study.exam.design import check_exam
@@ -159,7 +159,7 @@ def _swap_two_replies(opened):
 def _misreport_a_reply(opened):
     rows, bodies = opened.lines("verdicts/000000.rows.zst"), opened.lines("verdicts/000000.bodies.zst")
     forged = bodies[0].replace(b'\\"verdict\\": \\"A\\"', b'\\"verdict\\": \\"B\\"')
-    rows[0] = rows[0].replace(digest_of(bodies[0]).encode(), digest_of(forged).encode())
+    rows[0] = rows[0].replace(body_digest(bodies[0]).encode(), body_digest(forged).encode())
     opened.set_lines("verdicts/000000.rows.zst", rows)
     opened.set_lines("verdicts/000000.bodies.zst", [forged, *bodies[1:]])
 

@@ -6,7 +6,7 @@ import msgspec
 
 from evalreceipts.receipts.chunks import PackedChunk, pack_stream
 from evalreceipts.receipts.derive import attempt_row
-from evalreceipts.receipts.digests import digest_of
+from evalreceipts.receipts.digests import body_digest
 from evalreceipts.receipts.home import signing_key
 from evalreceipts.receipts.values import encode_value
 from evalreceipts.receipts.writer import write_receipt
@@ -29,14 +29,14 @@ def forge(source, item, *, row=None, body=None, verdict=None, verdict_body=None,
         for one, content in zip(rows.attempts, chunk.attempt_bodies(rows.attempts), strict=True):
             content = body(content) if body and one.item == item else content
             line = encode_value(content)
-            one = attempt_row(one.item, one.arm, one.repeat, content, digest_of(line))
+            one = attempt_row(one.item, one.arm, one.repeat, content, body_digest(line))
             attempts.append((row(one) if row and one.item == item else one, line))
         lines = chunk.body_lines("verdicts", rows.verdicts)
         for one, line, content in zip(rows.verdicts, lines, chunk.verdict_bodies(rows.verdicts), strict=True):
             if one.item == item and one.round == receipt.manifest.round:
                 if verdict_body and content:
                     line = encode_value(verdict_body(content))
-                    one = replace(one, body=digest_of(line))
+                    one = replace(one, body=body_digest(line))
                 one = verdict(one) if verdict else one
             verdicts += [(one, line)] if one else []
         kept = chunk.packed("attempts") if receipt.manifest.round else _packed(attempts)

@@ -51,7 +51,7 @@ def test_an_untouched_receipt_verifies_even_after_repacking(opened, tmp_path, tr
 def test_an_edited_row_is_named_by_item_and_stream(opened, faults, stream, verb):
     name = f"{stream}/000000.rows.zst"
     lines = opened.lines(name)
-    lines[3:4] = {"changed": [lines[3].replace(b"blake3:", b"blake4:", 1)], "dropped": [], "added": [lines[3]] * 2}[
+    lines[3:4] = {"changed": [lines[3].replace(b"sha256:", b"sha257:", 1)], "dropped": [], "added": [lines[3]] * 2}[
         verb
     ]
     opened.set_lines(name, lines)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -12,13 +11,14 @@ import msgspec
 
 from evalreceipts.receipts.draft import Draft
 from evalreceipts.receipts.items import Item
-from evalreceipts.receipts.journal import Journal, journal_path
 from evalreceipts.receipts.keys import SigningKey
 from evalreceipts.receipts.manifest import Manifest, Relation, encode_manifest
 from evalreceipts.receipts.work import Work
 from evalreceipts.receipts.writer import Lineage, Written, require_free
 from evalreceipts.replay.models import Caller, Estimate, Models
+from evalreceipts.replay.models.estimates import SEALED_NOTICE
 from evalreceipts.replay.models.fixtures import Place
+from evalreceipts.replay.models.kept import add_unfinished
 from evalreceipts.replay.models.names import is_fixture
 from evalreceipts.replay.models.prices import PRICES
 from evalreceipts.replay.study.pairwise.design import Ask, Counts, Design, Said
@@ -41,22 +41,13 @@ class Sitting:
 
     def approve(self, design: Design, items: Iterable[Item], approve: Approve | None) -> int:
         """Returns the number of questions. Nothing is written or called, and the estimate omits kept calls."""
-        estimate, kept, caller = self.models.estimate(), 0, None
-        with ExitStack() as stack:
-            if journal_path(self.path).exists():
-                journal = stack.enter_context(closing(Journal(journal_path(self.path), durable=True)))
-                caller = Caller(self.models, journal)
-            for item in items:
-                for ask in design.asks(item):
-                    if caller and caller.is_finished(ask.question.model, ask.question.request, _place(item, ask)):
-                        kept += 1
-                    else:
-                        estimate.add(ask.question.model, ask.question.request)
-        notes = {
-            f"Finished calls kept from an earlier try: {kept:,}.": kept,
-            "These items are sealed, and their text will be sent to the judge's provider.": self.manifest.sealed,
-        }
-        estimate.note = " ".join(note for note, applies in notes.items() if applies)
+        estimate = self.models.estimate()
+        calls = (
+            (ask.question.model, ask.question.request, _place(item, ask)) for item in items for ask in design.asks(item)
+        )
+        kept = add_unfinished(estimate, calls, self.models, self.path)
+        if self.manifest.sealed:
+            estimate.remark(SEALED_NOTICE)
         if approve is not None:
             approve(estimate)
         self.models.check(estimate.models)
