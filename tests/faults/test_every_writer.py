@@ -122,7 +122,7 @@ class Trial:
         if not self.is_whole(killed):
             receipts(*self.words, expect=self.call.code)
             assert self.is_whole()
-            assert not list(self.disk.rglob(".*.partial"))
+            assert not [*self.disk.glob(".*.partial"), *self.out.rglob(".*.partial")]
         self.reset()
 
     def _is_harmless(self, path):

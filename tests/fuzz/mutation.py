@@ -1,6 +1,7 @@
 """Edits of JSON values and of bytes, chosen by the fuzzer's input."""
 
 import copy
+import json
 import random
 
 ODD_VALUES = [
@@ -9,6 +10,13 @@ ODD_VALUES = [
     *("x", "a/b", "../x", "\0", "\ud800", "\x1b[2J", "\u00b2", "x" * 2000, "{", "(", "{{", "9999-12-31", "0001-01-01"),
     *("blake3:" + "0" * 64, [], [[]], [None], [1, "a"], [{}], {}, {"": None}, {"a": 1}, {"a": {"b": []}}),
 ]
+# Stored spellings of what JSON cannot hold, some of them malformed.
+_TAGS = [
+    *(["utf32", "AADYAA=="], ["bytes", "/w=="], ["int", "f" * 5000], ["float", "nan"], ["float", "-inf"]),
+    *(["float", 10**400], ["map", [[1, 2], [None, "a"], ["a", 3]]], ["map", [[{"$value": ["tuple", [1]]}, 2]]]),
+    *(["map", [[{"$value": ["utf32", "AADYAA=="]}, 1]]], ["tuple", [1]], ["set", [1, "a"]], ["opaque", [1, None]]),
+]
+ODD_VALUES += [{"$value": tag} for tag in _TAGS * 2] + [json.loads("[" * n + "]" * n) for n in (150, 250)]
 
 
 class Choices:
@@ -47,7 +55,7 @@ def mutate(holder, choices):
             parent[other_key if isinstance(other_key, str) else ""] = copy.deepcopy(parent[key])
         case 2:
             parent[key] = copy.deepcopy(other[other_key])
-        case 3 | 4 | 5 | 6:
+        case 3 | 4 | 5:
             # A value of the same type gets past a typed reader, to the code behind it.
             alike = [*ODD_VALUES, *(found[name] for found, name in places[:200])]
             parent[key] = copy.deepcopy(choices.pick([value for value in alike if type(value) is type(parent[key])]))
