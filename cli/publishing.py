@@ -10,6 +10,7 @@ from evalreceipts.cli.evidence import tsa_root_option
 from evalreceipts.cli.failures import Exit
 from evalreceipts.cli.terminal import heading, notice, say, styled
 from evalreceipts.cli.workers import working
+from evalreceipts.receipts.folders import require_room
 from evalreceipts.verify.checks import counted
 from evalreceipts.verify.stamps import StampPolicy
 from evalreceipts.verify.trust import Trust
@@ -45,7 +46,7 @@ def site(folder: Path, output: Path, title: str, trust: Trust, stamps: StampPoli
 
     A private copy with unrevealed items is left out. If a file fails, the site says so and the exit code is 1.
     """
-    from evalreceipts.cli.site.writing import require_room, write_site
+    from evalreceipts.cli.site.writing import write_site
     from evalreceipts.replay.packet.gathering import gather
 
     require_room(output)

@@ -1,8 +1,6 @@
 """Write the site into a hidden folder, and give it its name once it is whole."""
 
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -17,7 +15,8 @@ from evalreceipts.receipts.accounts import arm_accounts, landed_cost
 from evalreceipts.receipts.digests import hex_of
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.figures import scores
-from evalreceipts.receipts.files import PathLike, require_new, scratch_path
+from evalreceipts.receipts.files import PathLike
+from evalreceipts.receipts.folders import new_folder
 from evalreceipts.receipts.importers.headline import check_headlines
 from evalreceipts.receipts.manifest import COMPONENTS, STORED_COMPONENTS
 from evalreceipts.receipts.work import INLINE, Work
@@ -48,7 +47,7 @@ def write_site(packet: Packet, output: PathLike, *, title: str = "Evaluation rec
         "reproductions": reproductions(packet),
         "children": packet.children(),
     }
-    with _new_folder(Path(output)) as site:
+    with new_folder(Path(output)) as site:
 
         def page(template: str, path: Path, **values: Any) -> None:
             root = "../" * (len(path.relative_to(site).parts) - 1)
@@ -67,28 +66,6 @@ def write_site(packet: Packet, output: PathLike, *, title: str = "Evaluation rec
             page("receipt.html", folder / "index.html", **about)
             work.report("Writing pages", done / len(packet.entries))
     return gate
-
-
-def require_room(output: Path) -> None:
-    """A folder that was made for the site, and is still empty, will do."""
-    if output.is_symlink() or not output.is_dir() or any(output.iterdir()) or output.samefile(Path()):
-        require_new(output)
-
-
-@contextmanager
-def _new_folder(output: Path) -> Iterator[Path]:
-    require_room(output)
-    partial = scratch_path(output)
-    try:
-        partial.mkdir(parents=True)
-        yield partial
-        # A rename fails if another writer has put anything there.
-        partial.rename(output)
-    except OSError as error:
-        require_room(output)
-        raise BadInput(f"cannot write {output}: {error.strerror or error}") from None
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
 
 
 def _write_files(entry: Entry, appealed: frozenset[str], folder: Path, work: Work) -> None:
