@@ -1,7 +1,9 @@
 """The `receipts` command. It imports a command's module only when that command is run, so `--help` stays quick."""
 
+import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -66,6 +68,10 @@ class LazyGroup(click.Group):
 
 class Receipts(LazyGroup):
     def main(self, args: Sequence[str] | None = None, *rest: Any, **options: Any) -> Any:
+        for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+            # A stream that was closed before the start is None.
+            if getattr(sys, name) is None:
+                setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115, PTH123
         words = list(sys.argv[1:] if args is None else args)
         try:
             code = super().main(words, *rest, **{"prog_name": "receipts", **options, "standalone_mode": False})
@@ -75,14 +81,24 @@ class Receipts(LazyGroup):
             code = explain(error, as_json="--json" in words)
         sys.exit(code or 0)
 
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except BrokenPipeError:
-            from evalreceipts.cli.failures import reader_gone
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _minding_the_pipe():
+            return super().parse_args(ctx, args)
 
-            # Click would exit with 1, which here means that a check failed.
-            return reader_gone()
+    def invoke(self, ctx: click.Context) -> Any:
+        with _minding_the_pipe():
+            return super().invoke(ctx)
+
+
+@contextmanager
+def _minding_the_pipe() -> Iterator[None]:
+    """Click would exit with 1, which here means that a check failed."""
+    try:
+        yield
+    except BrokenPipeError:
+        from evalreceipts.cli.failures import reader_gone
+
+        raise click.exceptions.Exit(reader_gone()) from None
 
 
 @click.group(

@@ -80,7 +80,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, right: It
     for row in body:
         grid.add_row(*(cell(row[place]) for place in kept))
     # A pipe has no width, and a figure folded over two lines cannot be searched for.
-    on_terminal = bool(sys.stdout and sys.stdout.isatty())
+    on_terminal = sys.stdout.isatty()
     console = Console(width=shutil.get_terminal_size().columns if on_terminal else 10_000, force_terminal=on_terminal)
     with console.capture() as captured:
         console.print(grid)
@@ -107,6 +107,5 @@ def _rendered(part: object) -> str:
 
 
 def _echo(line: str, *, to_stderr: bool) -> None:
-    # A stream that was closed before the start is None.
-    encoding = getattr(sys.stderr if to_stderr else sys.stdout, "encoding", None) or "utf-8"
+    encoding = (sys.stderr if to_stderr else sys.stdout).encoding or "utf-8"
     click.echo(line.encode(encoding, "backslashreplace").decode(encoding), err=to_stderr)

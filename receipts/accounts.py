@@ -112,6 +112,7 @@ def token_count(manifest: Manifest, arm: str | None = None) -> TokenCount:
 
 
 def arm_accounts(manifest: Manifest) -> list[ArmAccount]:
+    """For each arm: its failures, refusals, fallbacks, human help, tokens and cost."""
     plan, summaries, accounts = manifest.plan, _by_arm(manifest.summary), []
     last_round = max((total.round for total in manifest.summary.overall), default=0)
     in_force = {(judge.digest, judge.round) for judge in plan.in_force(last_round)}

@@ -35,6 +35,8 @@ class ModelEvent(Record, frozen=True, tag="model", kw_only=True):
 
 
 class ToolEvent(Record, frozen=True, tag="tool", kw_only=True):
+    """One call to a tool, with its result or its error."""
+
     name: str
     seat: str = ""
     arguments: Any = None

@@ -59,6 +59,8 @@ class PublicKey:
 
 
 class SigningKey:
+    """An Ed25519 private key. Wherever a function takes `key`, a key file will do, and None is your default key."""
+
     def __init__(self, private: Ed25519PrivateKey) -> None:
         self._private = private
         self.public = _public(private.public_key())

@@ -69,8 +69,16 @@ def decode_value(data: bytes, shape: type[T], what: str) -> T:
         return msgspec.convert(unescape(parse_stored_json(data, what)), shape)
     except RecursionError:
         raise BadInput(f"{what} is nested more than {limits.NESTING} levels deep") from None
-    except (msgspec.DecodeError, ValueError, TypeError, KeyError) as error:
+    except (msgspec.DecodeError, ValueError, TypeError, KeyError, OverflowError) as error:
         raise BadInput(f"{what} is malformed: {error}") from None
+
+
+def convert(value: Any, shape: type[T], *, strict: bool = True) -> T:
+    """As `msgspec.convert`, which lets another error out where a key or a name holds a lone surrogate."""
+    try:
+        return msgspec.convert(value, shape, strict=strict)
+    except UnicodeError:
+        raise msgspec.ValidationError("a key or a name in it is not valid Unicode") from None
 
 
 def escape(value: Any, depth: int = limits.NESTING) -> Any:
@@ -132,8 +140,8 @@ def as_data(value: Any) -> Any:
         if dataclasses.is_dataclass(value):
             return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         for method in ("model_dump", "tolist"):
-            if callable(convert := getattr(value, method, None)):
-                return convert()
+            if callable(unwrap := getattr(value, method, None)):
+                return unwrap()
     return Opaque(f"{type(value).__module__}.{type(value).__qualname__}", repr(value))
 
 
@@ -145,7 +153,7 @@ _RESTORE: dict[str, Callable[[Any], Any]] = {
     "map": dict,
     "tuple": tuple,
     "set": frozenset,
-    "opaque": lambda pair: Opaque(*pair),
+    "opaque": lambda pair: Opaque(*msgspec.convert(pair, tuple[str, str])),
 }
 
 

@@ -77,7 +77,7 @@ def rescore(
     contract: Verified | None = None,
     models: Models | None = None,
     approve: Callable[[Estimate], None] | None = None,
-    extras: Extras | None = None,
+    _extras: Extras | None = None,
     work: Work = INLINE,
 ) -> Rescored:
     """Write a receipt with the parent's outputs, its verdicts, and a new round of verdicts from `judges`.
@@ -87,7 +87,7 @@ def rescore(
     """
     (bench, standings), path, models = _bench_for(receipt, judges), Path(output), models or Models()
     require_free(path, sealed=receipt.manifest.sealed)
-    round = _Round(receipt, bench, label, contract, _with_standings(extras or Extras(), standings))
+    round = _Round(receipt, bench, label, contract, _with_standings(_extras or Extras(), standings))
     estimate = estimate_calls(receipt, bench, models, path, work)
     if approve is not None:
         approve(estimate)

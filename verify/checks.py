@@ -11,6 +11,8 @@ CheckStatus = Literal["passed", "failed", "not_checked"]
 
 
 class Check(msgspec.Struct, frozen=True):
+    """`status` is passed, failed or not_checked, and `detail` says what was looked at."""
+
     name: str
     status: CheckStatus
     detail: str

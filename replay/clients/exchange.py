@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import msgspec
 
 from evalreceipts.receipts.bodies import Event, NoteEvent
+from evalreceipts.receipts.values import convert
 from evalreceipts.replay.clients.streams import Api
 from evalreceipts.replay.models.chat import Reply
 from evalreceipts.replay.models.prices import Price
@@ -31,7 +32,7 @@ def exchange_in(event: Event | None) -> Exchange | None:
     if type(event) is not NoteEvent or event.name != NOTE:
         return None
     try:
-        return msgspec.convert(event.data, Exchange)
+        return convert(event.data, Exchange)
     except (msgspec.ValidationError, UnicodeError):
         return None
 

@@ -7,6 +7,7 @@ import msgspec
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.plan import JudgeEntry
 from evalreceipts.receipts.settings import convert_settings
+from evalreceipts.receipts.values import convert
 from evalreceipts.replay.judges.checker import Check, Checker
 from evalreceipts.replay.judges.model_judge import ModelDefinition, ModelJudge
 from evalreceipts.replay.judges.number_check import LastNumber
@@ -36,9 +37,9 @@ def rebuild_judge(entry: JudgeEntry, definition: Any) -> Judge | None:
     judge: Judge
     try:
         if entry.kind == "model":
-            judge = ModelJudge(entry.name, msgspec.convert(definition, ModelDefinition))
+            judge = ModelJudge(entry.name, convert(definition, ModelDefinition))
         else:
-            stored = msgspec.convert(definition, _CheckerDefinition)
+            stored = convert(definition, _CheckerDefinition)
             judge = checker(stored.checker, entry.name, **stored.options)
         return judge if judge.identity.digest == entry.digest else None
     except (BadInput, msgspec.ValidationError, UnicodeError):

@@ -15,6 +15,7 @@ from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.items import require_name
 from evalreceipts.receipts.plan import Basis
 from evalreceipts.receipts.rows import Subject, VerdictRow
+from evalreceipts.receipts.values import convert
 from evalreceipts.receipts.verdicts import JudgeIdentity, Verdict
 from evalreceipts.replay.judges.model_judge import Scale, require_scale
 from evalreceipts.replay.judges.protocol import Case, Judge, Reply, withheld
@@ -78,7 +79,7 @@ class FunctionJudge(Judge):
         if not all(isinstance(text, str) for text in (verdict.reason, verdict.criterion, *verdict.tripwires)):
             raise BadInput("a verdict's reason, criterion and tripwires are text")
         said = {field: getattr(verdict, field) for field in ("outcome", "value", "preferred", "cause")}
-        row = msgspec.convert({"item": "", "judge": "", "subjects": [Subject(arm="")], **said}, VerdictRow)
+        row = convert({"item": "", "judge": "", "subjects": [Subject(arm="")], **said}, VerdictRow)
         if fault := outcome_fault(row):
             raise BadInput(f"the verdict {fault}")
         scale = self.identity.scale_of("")

@@ -6,6 +6,7 @@ import msgspec
 
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.tables import parse_json
+from evalreceipts.receipts.values import convert
 from evalreceipts.receipts.verdicts import Verdict
 from evalreceipts.replay.judges.protocol import Reply, withheld
 from evalreceipts.replay.models.events import call_from
@@ -25,7 +26,7 @@ def read_reply(reply: Reply, shape: type[T]) -> T | Verdict:
     if call.reply.tool_calls:
         return withheld("malformed", "the judge called a tool, and it has none", reply)
     try:
-        return msgspec.convert(parse_json(unfenced(call.reply.text), "the reply"), shape)
+        return convert(parse_json(unfenced(call.reply.text), "the reply"), shape)
     except (BadInput, msgspec.ValidationError, UnicodeError) as error:
         return withheld("malformed", str(error), reply)
 

@@ -12,6 +12,7 @@ from evalreceipts.receipts.decimals import EXACT, decimal_text, spell
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.rows import Cost, Tokens
 from evalreceipts.receipts.settings import convert_settings, read_toml
+from evalreceipts.receipts.values import convert
 from evalreceipts.replay.models.chat import Reply
 from evalreceipts.replay.models.names import FIXTURE, PROVIDERS, split_model
 
@@ -106,7 +107,7 @@ def read_prices(path: Path) -> dict[str, Price]:
 def stored_prices(value: Any) -> dict[str, Price | None]:
     """Read a receipt's prices, which may hold anything."""
     try:
-        return msgspec.convert(value, dict[str, Price | None])
+        return convert(value, dict[str, Price | None])
     except msgspec.ValidationError as error:
         raise BadInput(f"the receipt's prices are malformed: {error}") from None
 

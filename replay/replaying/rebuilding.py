@@ -8,6 +8,7 @@ import msgspec
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.plan import JudgeEntry
 from evalreceipts.receipts.salts import decode_blob
+from evalreceipts.receipts.values import convert
 from evalreceipts.receipts.verdicts import JudgeIdentity
 from evalreceipts.replay.judges.blend import Blend
 from evalreceipts.replay.judges.builtin import rebuild_judge
@@ -81,7 +82,7 @@ def _rebuilt(receipt: Verified, entry: JudgeEntry) -> Judge | Blend | None:
 def _blend(receipt: Verified, entry: JudgeEntry, definition: Any) -> Blend | None:
     """A blend needs only its parts' identities, so it is rebuilt even where they cannot be."""
     try:
-        parts = msgspec.convert(definition, _BlendDefinition).parts
+        parts = convert(definition, _BlendDefinition).parts
         identities = {
             part.judge: _identity(receipt, receipt.manifest.plan.judge(part.judge, entry.round)) for part in parts
         }

@@ -17,7 +17,6 @@ from evalreceipts.receipts.writer import Written, write_receipt
 from evalreceipts.replay.replaying.findings import Divergence, Objective
 from evalreceipts.replay.replaying.replayer import Outcome, Replayed
 from evalreceipts.verify.checks import CheckStatus
-from evalreceipts.verify.verified import Verified
 
 
 class Coverage(msgspec.Struct, frozen=True):
@@ -49,6 +48,7 @@ class ReproductionTerms(msgspec.Struct, frozen=True):
 def write_reproduction(
     replayed: Replayed, output: PathLike, *, label: str = "", key: SigningKey | PathLike | None = None
 ) -> Written:
+    """Sign the outcome of a replay, be it success or failure."""
     parent = replayed.receipt
     # A check's detail and a divergence's changes can quote sealed text, or name a path of this machine.
     terms = ReproductionTerms(
@@ -84,10 +84,3 @@ def reproduction_terms(manifest: Manifest) -> ReproductionTerms:
     if terms.outcome == "reproduced" and (faulty or not any(c.derived or c.status == "passed" for c in terms.checks)):
         raise BadInput("the reproduction says that it succeeded, and its own checks do not")
     return terms
-
-
-def is_outside(reproduction: Verified) -> bool:
-    """Whether a key signed it that signed none of its ancestors. Anyone can make a key: ask `trusted` as well."""
-    ancestors = (signers for id, signers in reproduction.signers.items() if id != reproduction.id)
-    publishers = {signer.key for signers in ancestors for signer in signers}
-    return any(signer.key not in publishers for signer in reproduction.signers[reproduction.id])

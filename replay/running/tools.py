@@ -10,6 +10,7 @@ import msgspec
 
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.items import Item
+from evalreceipts.receipts.values import convert
 from evalreceipts.replay.models.chat import ToolSpec
 
 
@@ -45,6 +46,6 @@ class Tool:
         if not isinstance(arguments, dict):
             raise ValueError("the arguments must be one JSON object")
         # Not strict, since small models often send "3" for 3.
-        given = msgspec.structs.asdict(msgspec.convert(arguments, self._shape, strict=False))
+        given = msgspec.structs.asdict(convert(arguments, self._shape, strict=False))
         result = self.function(**given, **dict.fromkeys(self._for_item, item))
         return asyncio.run(result) if inspect.iscoroutine(result) else result

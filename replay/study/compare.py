@@ -64,6 +64,8 @@ class Pair(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Comparison(msgspec.Struct, frozen=True):
+    """`pairs` has each pair of contestants, with its paired difference and conclusion under each judge."""
+
     contestants: list[Entrant]
     pairs: list[Pair]
     notes: list[str]

@@ -12,6 +12,7 @@ from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.files import PathLike
 from evalreceipts.receipts.keys import SigningKey
 from evalreceipts.receipts.manifest import Manifest, Provenance, Task
+from evalreceipts.receipts.values import convert
 from evalreceipts.receipts.writer import Written, write_receipt
 from evalreceipts.verify.verified import Verified
 
@@ -57,6 +58,6 @@ def study_terms(manifest: Manifest, shape: type[T], name: object) -> T:
 
 def typed(value: Any, shape: type[T], what: str) -> T:
     try:
-        return msgspec.convert(value, shape)
+        return convert(value, shape)
     except msgspec.ValidationError as error:
         raise BadInput(f"{what} cannot be read: {error}") from None

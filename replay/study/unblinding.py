@@ -96,7 +96,7 @@ def unblind(
         attachments={f"marks/{receipt.manifest.round + 1}": returned.marks},
     )
     judge = BlindMarker(identity, bundle, returned)
-    rescored = rescore(receipt, [judge], output, label=label, key=signer, extras=extras, work=work)
+    rescored = rescore(receipt, [judge], output, label=label, key=signer, _extras=extras, work=work)
     key_was_out = any(earlier.manifest.terms.get("blinding") == blinding.id for earlier in receipt.lineage.values())
     return Unblinded(rescored, returned.missing, dropped, key_was_out)
 

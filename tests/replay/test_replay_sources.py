@@ -20,7 +20,7 @@ from evalreceipts.receipts.work import Work
 from evalreceipts.replay.judges.builtin import checker
 from evalreceipts.replay.judges.protocol import case_of
 from evalreceipts.replay.replaying.replayer import replay
-from evalreceipts.replay.replaying.reproduction import is_outside, reproduction_terms
+from evalreceipts.replay.replaying.reproduction import reproduction_terms
 
 HARNESSES = Path(__file__).parents[1] / "harnesses"
 JUDGE = (
@@ -135,14 +135,13 @@ def test_an_outsider_signs_success_and_failure(here):
         signed = opened(f"{name}.receipt")
         terms = reproduction_terms(signed.manifest)
         assert (signed.id, signed.manifest.parent("reproduces")) == (report["reproduction"], report["id"])
-        assert (terms.succeeded, terms.objective.diverged, is_outside(signed)) == (not code, code, True)
+        assert (terms.succeeded, terms.objective.diverged) == (not code, code)
         assert terms.checks[-1].not_checked == {"own_judge": 4}
     assert [found.item for found in terms.divergences] == ["b"]
     for claim in (signed.manifest.terms | {"outcome": "reproduced"}, {"outcome": 1}):
         with pytest.raises(BadInput):
             reproduction_terms(replace(signed.manifest, terms=claim))
     assert "no outside reproduction" in receipts("replay", "new.receipt", "-o", "own.receipt").err
-    assert not is_outside(opened("own.receipt"))
     receipts("replay", "new.receipt", "-o", "own.receipt", expect=2)
 
 

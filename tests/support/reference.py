@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 import msgspec
-from surface import PACKAGES, commands, is_result, members_of, public_objects
+from surface import PACKAGES, commands, is_result, members_of, parameters_of, public_objects
 
 from evalreceipts.receipts.manifest import Manifest
 from evalreceipts.receipts.rows import AttemptRow, ItemRow, VerdictRow
@@ -32,8 +32,8 @@ _RECEIPTS_COMPLETE=fish_source receipts | source
 _API_HEAD = """# Python reference
 
 Generated from the code by `make docs`. These names, imported from the four packages themselves, are the public API.
-Deeper modules can change in any release. A class that is listed without a signature is a result: read it, but do not
-make one. The guides show the functions in use.
+So are the members listed here, and the fields of the results that they lead to. Other members and deeper modules can change in
+any release. A class that is listed without a signature is not made by calling it. The guides show the functions in use.
 """
 
 
@@ -52,11 +52,10 @@ def cli_page():
 def _signature(function):
     """Names and defaults. The types are in the package, for editors and type checkers."""
     parameters = []
-    for parameter in inspect.signature(function).parameters.values():
-        if parameter.name != "self" and not parameter.name.startswith("_"):
-            plain = parameter.default is parameter.empty or isinstance(parameter.default, str | int | float | None)
-            default = parameter.default if plain or parameter.default == () else ...
-            parameters.append(parameter.replace(annotation=parameter.empty, default=default))
+    for parameter in parameters_of(function):
+        plain = parameter.default is parameter.empty or isinstance(parameter.default, str | int | float | None)
+        default = parameter.default if plain or parameter.default == () else ...
+        parameters.append(parameter.replace(annotation=parameter.empty, default=default))
     return str(inspect.Signature(parameters)).replace("Ellipsis", "…")
 
 
@@ -79,7 +78,9 @@ def _entry(name, value):
         method = getattr(value, member, None)
         if content is not None and (callable(method) or isinstance(content, property | cached_property)):
             about = " ".join(_doc(method).split())
-            lines.append(f"- `{member}{_signature(method) if callable(method) else ''}`" + (f": {about}" if about else ""))
+            lines.append(
+                f"- `{member}{_signature(method) if callable(method) else ''}`" + (f": {about}" if about else "")
+            )
     return "\n".join(lines).rstrip() + "\n"
 
 

@@ -3,12 +3,35 @@
 import inspect
 import re
 from importlib import import_module
+from pathlib import Path
 
 import click
+from commandline import receipts
+from writers import CALLS, write_inputs
 
 from evalreceipts.cli.main import main
 
 PACKAGES = ("receipts", "verify", "sealing", "replay")
+RESULTS = {"Attempt", "Audit", "Check", "Comparison", "Context", "Diff", "Difference", "Imported", "ModelEvent"}
+RESULTS |= {"NoteEvent", "Replayed", "Report", "Rescored", "Score", "ToolEvent", "Verified", "Written"}
+# Made by their class methods, or by subclassing.
+RESULTS |= {"Judge", "PublicKey", "SigningKey", "StampPolicy"}
+# Members that one package needs of another, and that are not offered.
+INTERNAL = {
+    "Attempt": "body record currency failure events verdicts",
+    "CallFailed": "timed_out",
+    "Item": "salt original_id",
+    "Judge": "covers questions",
+    "JudgeIdentity": "blob scale_of entry verbatim weights sample",
+    "Models": "price estimate check address",
+    "PublicKey": "signed",
+    "Recorder": "draft",
+    "SigningKey": "openssh sign derive_secret",
+    "StampPolicy": "roots",
+    "Task": "has_items read_items access conditions bench",
+    "Verified": "blob judge_definition signed lineage chunks members has_content",
+    "Work": "map report inline_below",
+}
 
 
 def public_objects():
@@ -23,8 +46,17 @@ def members_of(kind):
     ours = [base for base in kind.__mro__ if base.__module__.startswith("evalreceipts.")]
     fields = [name for base in reversed(ours) for name in inspect.get_annotations(base)]
     members = {name: value for base in reversed(ours) for name, value in vars(base).items()}
-    members |= dict.fromkeys(fields)
-    return {name: value for name, value in members.items() if not name.startswith("_")}
+    if inspect.isfunction(init := members.get("__init__")) and init.__code__.co_filename.endswith(".py"):
+        fields += re.findall(r"self\.(\w+)(?=[:,]| =)", inspect.getsource(init))
+    members = dict.fromkeys(fields) | {name: value for name, value in members.items() if name not in fields}
+    hidden = INTERNAL.get(kind.__name__, "").split()
+    return {name: value for name, value in members.items() if not name.startswith("_") and name not in hidden}
+
+
+def parameters_of(function):
+    hidden = INTERNAL.get(function.__name__, "").split()
+    given = inspect.signature(function).parameters.items()
+    return [parameter for name, parameter in given if name != "self" and name[0] != "_" and name not in hidden]
 
 
 def is_result(kind):
@@ -32,13 +64,8 @@ def is_result(kind):
     return issubclass(kind, Exception) or kind.__name__ in RESULTS
 
 
-RESULTS = set()
-
-
 def _parameters(prefix, function):
-    for place, parameter in enumerate(inspect.signature(function).parameters.values()):
-        if parameter.name == "self" or parameter.name.startswith("_"):
-            continue
+    for place, parameter in enumerate(parameters_of(function)):
         name = {parameter.VAR_POSITIONAL: "*", parameter.VAR_KEYWORD: "**"}.get(parameter.kind, parameter.name)
         yield f"{prefix} takes {name}"
         if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
@@ -98,7 +125,36 @@ def json_facts(prefix, value):
                 yield from json_facts(f"{prefix}.{key}", element)
 
 
+_READERS = (
+    "verify run/x.receipt",
+    "show rescore/x.receipt",
+    "show run/x.receipt --item 1",
+    "diff import/x.receipt rescore/x.receipt",
+    "compare rescore/x.receipt",
+    "gate run",
+    "key show",
+    "seal audit commit/x.receipt reveal/x.receipt run-sealed/x.private.receipt",
+    "contract show amend/x.receipt run/x.receipt",
+    "ledger log ledger-add",
+    "ledger verify ledger-add",
+    "judge reconcile exam/x.receipt usage.csv",
+    "rescore run/x.receipt --judge one.toml --label again -o never.receipt --dry-run",
+    "verify",
+)
+
+
+def json_output_facts():
+    """Runs every command once, in the current folder."""
+    printed = write_inputs({name: call._replace(line=f"{call.line} --json") for name, call in CALLS.items()})
+    Path("usage.csv").write_text("response_id,input_tokens,output_tokens\nunknown,1,1\n")
+    printed |= {line: receipts(*line.split(), "--json", expect=None) for line in _READERS}
+    for name, ran in printed.items():
+        yield from json_facts(f"{name} prints ", ran.json)
+
+
 def broken_promises(frozen, current):
     """Old facts that no longer hold, and new demands on old functions and commands. A demand may be dropped."""
     lost = {fact for fact in frozen - current if " needs " not in fact}
-    return sorted(lost | {fact for fact in current - frozen if " needs " in fact and fact.split(" needs ")[0] in frozen})
+    return sorted(
+        lost | {fact for fact in current - frozen if " needs " in fact and fact.split(" needs ")[0] in frozen}
+    )

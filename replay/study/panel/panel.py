@@ -9,6 +9,7 @@ import msgspec
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.plan import JudgeEntry
 from evalreceipts.receipts.settings import convert_settings
+from evalreceipts.receipts.values import convert
 from evalreceipts.receipts.verdicts import JudgeIdentity, Verdict
 from evalreceipts.replay.judges.loading import JudgeSpec
 from evalreceipts.replay.judges.model_judge import ModelDefinition, ModelJudge
@@ -101,7 +102,7 @@ def read_panel(keys: dict[str, Any], name: str, folder: Path, load: Callable[[st
 def rebuild_panel(entry: JudgeEntry, definition: Any, receipt: Verified) -> SeatedPanel | None:
     """The panel that sat in `receipt`, with exactly the entry's digest. The definition may be a stranger's."""
     try:
-        stored = msgspec.convert(definition, _Definition)
+        stored = convert(definition, _Definition)
         members = [ModelJudge(f"member {number}", one) for number, one in enumerate(stored.members, start=1)]
         panel = Panel(members, name=entry.name, review_passes=stored.review_passes)
         if panel.identity.digest != entry.digest or not entry.round:

@@ -1,0 +1,33 @@
+"""What the fuzzers found, each with the rest of its kind."""
+
+import pytest
+
+from evalreceipts.receipts.bodies import ItemBody, ModelEvent
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.rows import Tokens
+from evalreceipts.receipts.settings import convert_settings
+from evalreceipts.receipts.values import decode_value
+from evalreceipts.replay.models.prices import stored_prices
+from evalreceipts.replay.study.studies import typed
+
+LONE = "\ud800"
+
+
+@pytest.mark.parametrize("tag", [b'["float",1%b]' % (b"0" * 400), b'["opaque",[1,null]]', b'["opaque",["a"]]'])
+def test_a_tagged_value_that_no_writer_makes_is_malformed(tag):
+    with pytest.raises(BadInput, match="malformed"):
+        decode_value(b'{"input":{"$value":%b}}' % tag, ItemBody, "the item")
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda: typed({LONE: 1}, Tokens, "the marks"),
+        lambda: typed({"cost": {"basis": LONE, "kind": "api"}}, ModelEvent, "the marks"),
+        lambda: stored_prices({"a/b": {LONE: 1}}),
+        lambda: convert_settings({LONE: 1}, Tokens, "the conditions"),
+    ],
+)
+def test_a_lone_surrogate_in_a_key_or_a_name_is_refused(read):
+    with pytest.raises(BadInput, match="not valid Unicode"):
+        read()
