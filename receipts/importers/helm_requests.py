@@ -3,7 +3,6 @@
 from typing import Any
 
 from evalreceipts.receipts.bodies import AttemptBody, Event, Failure, ModelEvent, SpendEvent
-from evalreceipts.receipts.credentials import scrub
 from evalreceipts.receipts.importers.loose import (
     Json,
     at,
@@ -13,6 +12,7 @@ from evalreceipts.receipts.importers.loose import (
     milliseconds,
     name,
     picked,
+    scrub_error,
     text,
     without,
 )
@@ -52,8 +52,7 @@ def item_of(item_id: str, state: Json) -> Item:
 def attempt_of(states: list[Json], notes: Json, source: Any) -> AttemptBody:
     """There is one request, or one for each choice. `notes` holds the instance's stats that are not scores."""
     for state in states:
-        if at(state, "result", "error"):
-            state["result"]["error"] = scrub(state["result"]["error"])
+        scrub_error(state.get("result"))
     tokens = split_tokens(None, notes.get("num_prompt_tokens"), notes.get("num_completion_tokens"))
     calls = [_call(state, tokens if len(states) == 1 else None) for state in states]
     events: list[Event] = list(calls)

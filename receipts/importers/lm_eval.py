@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from evalreceipts.receipts.credentials import scrub
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.importers.headline import NOT_A_MEAN
 from evalreceipts.receipts.importers.lm_eval_rows import attempt_of, item_of, scrub_settings
@@ -55,12 +56,14 @@ class LmEvalRun(Run):
         self._header = without(results, "samples") | {
             key: picked(results[key], task) for key in _BY_TASK if key in results
         }
+        if type(arguments := at(results, "config", "model_args")) is str:
+            self._header["config"] = results["config"] | {"model_args": _without_credentials(arguments)}
         self._config = mapping(at(results, "configs", task))
         self._figures = {key: value for key, value in mapping(at(results, "results", task)).items() if "," in key}
         version = name(at(results, "versions", task))
         self.task = Task(name(task) or UNKNOWN, None if version in ("", "Yaml", "N/A") else version)
         self._backend = name(results.get("model_source") or at(results, "config", "model"))
-        self.arms = (arm_of(_model_named(at(results, "config", "model_args")) or self._backend),)
+        self.arms = (arm_of(_model_named(scrub(at(self._header, "config", "model_args"))) or self._backend),)
         self._filters = [text(each.get("name")) for each in mappings(self._config.get("filter_list"))]
         self._filters = self._filters or list(dict.fromkeys(key.partition(",")[2] for key in self._figures))
         self._judges: dict[str, JudgeIdentity] = {}
@@ -192,6 +195,12 @@ class LmEvalRun(Run):
             | picked(header, "system_instruction", "chat_template", "fewshot_as_multiturn"),
             "harness": {"name": "lm-eval"} | versions | picked(header, "git_hash", "transformers_version"),
         }
+
+
+def _without_credentials(arguments: str) -> str:
+    """The command line gives them as `name=value,name=value`, which is one string to `scrub`."""
+    pairs = (pair.partition("=") for pair in arguments.split(","))
+    return ",".join(key + sign + scrub([key.strip(), value])[1] for key, sign, value in pairs)
 
 
 def _model_named(arguments: Any) -> str:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from evalreceipts.receipts import limits
+from evalreceipts.receipts.credentials import scrub
 from evalreceipts.receipts.decimals import decimal_text
 from evalreceipts.receipts.digests import digest_of
 from evalreceipts.receipts.errors import BadInput
@@ -77,6 +78,12 @@ def picked(fields: Any, *keys: str) -> Json:
 
 def without(fields: Any, *keys: str) -> Json:
     return {key: value for key, value in mapping(fields).items() if key not in keys}
+
+
+def scrub_error(holder: Any) -> None:
+    """In place, as the record itself is stored too."""
+    if type(holder) is dict and holder.get("error"):
+        holder["error"] = scrub(holder["error"])
 
 
 def name(value: Any) -> str:

@@ -1,16 +1,12 @@
-"""A promptfoo results file. Version 2 is flat, and version 3 nests under `results`."""
+"""A promptfoo results file. Version 2 is flat, version 3 nests under `results`, and JSON Lines has only the rows."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
-
-import msgspec
 
 from evalreceipts.receipts.errors import BadInput
-from evalreceipts.receipts.importers import promptfoo_rows as rows
 from evalreceipts.receipts.importers.loose import (
     Json,
+    Parsed,
     at,
     count,
     decimal,
@@ -18,18 +14,23 @@ from evalreceipts.receipts.importers.loose import (
     mappings,
     name,
     number,
+    parse,
     picked,
     read_document,
-    text,
     without,
 )
-from evalreceipts.receipts.importers.run import UNKNOWN, Findings, Marks, Run, Sink, is_mock
+from evalreceipts.receipts.importers.promptfoo_grid import Cells, Columns, key_of
+from evalreceipts.receipts.importers.promptfoo_judges import Judges
+from evalreceipts.receipts.importers.promptfoo_rows import attempt_of, item_of, provider_id, without_credentials
+from evalreceipts.receipts.importers.run import UNKNOWN, Findings, Run, Sink, is_mock, scratch
 from evalreceipts.receipts.manifest import Stated, Task
-from evalreceipts.receipts.plan import Arm
-from evalreceipts.receipts.values import encode_value
-from evalreceipts.receipts.verdicts import JudgeIdentity, Verdict
+from evalreceipts.receipts.tables.text import TextFile
 
-_TALLIES = ("testPassCount", "testFailCount", "testErrorCount")
+_COLUMN_TALLIES = ("testPassCount", "testFailCount", "testErrorCount")
+_OVERALL_TALLIES = ("successes", "failures", "errors")
+_ROW_KEYS = frozenset({"promptIdx", "testIdx", "prompt", "provider", "success"})
+# Rows are written as they finish, so they are sorted on disk.
+_SCHEMA = "CREATE TABLE rows (test, number, line TEXT); CREATE INDEX tests ON rows (test);"
 
 
 def is_results(document: Json) -> bool:
@@ -39,6 +40,14 @@ def is_results(document: Json) -> bool:
     )
 
 
+def is_rows(path: Path) -> bool:
+    try:
+        first = next((line for line in TextFile(path, None).lines() if line.strip()), "")
+        return mapping(parse(first, str(path)).value).keys() >= _ROW_KEYS
+    except BadInput:
+        return False
+
+
 def _summary(document: Json) -> Json:
     return mapping(document.get("results")) or document
 
@@ -46,23 +55,33 @@ def _summary(document: Json) -> Json:
 class PromptfooRun(Run):
     harness = "promptfoo"
 
-    def __init__(self, path: Path, document: Json) -> None:
-        self.path, self.completion = path, "complete"
+    def __init__(self, path: Path, document: Json | None) -> None:
+        """With no document, `path` is JSON Lines."""
+        self.path, self.completion, self._lined = path, "complete", document is None
         self.task = Task(name(at(document, "config", "description")) or UNKNOWN)
-        results = _Results(document)
-        if not results.rows:
+        summary = _summary(document or {})
+        self._stats = mapping(summary.get("stats"))
+        self._heads = mappings(summary.get("prompts") or at(summary, "table", "head", "prompts"))
+        columns, self._judges, self._fixture = Columns(self._heads), Judges(), False
+        given = (row for _, _, row in self._lines()) if self._lined else mappings(summary.get("results"))
+        for row in map(without_credentials, given):
+            columns.add(row)
+            self._judges.add(row)
+            self._fixture |= is_mock(provider_id(row.get("provider")))
+        self._columns = columns.found()
+        self._total = sum(column.rows for column in self._columns.values())
+        if not self._total:
             raise BadInput(f"{path} is a promptfoo results file with no results in it")
-        self.arms = tuple(sorted(results.arms.values(), key=lambda arm: arm.name))
+        self.arms = tuple(column.arm for column in self._columns.values())
 
     def read(self, sink: Sink) -> Findings:
-        parsed = read_document(self.path)
+        parsed = Parsed({}, True) if self._lined else read_document(self.path)
         document = mapping(parsed.value)
-        results = _Results(document)
-        for place, (item_id, repeat, row) in enumerate(results.cells()):
-            sink.progress(place / len(results.rows))
-            body = rows.attempt_of(row, parsed.stored(row))
-            sink.attempt(rows.item_of(item_id, row), results.arm(row).name, repeat, body, results.marks(row))
         summary, config = without(_summary(document), "results"), mapping(document.get("config"))
+        repeats = count(at(document, "runtimeOptions", "repeat") or at(config, "evaluateOptions", "repeat"))
+        listed = sorted(mappings(_summary(document).get("results")), key=_test_number)
+        rows = self._sorted_lines() if self._lined else (Parsed(row, parsed.strict) for row in listed)
+        self._give(rows, Cells(repeats or 1), sink)
         if "table" in summary:
             summary["table"] = picked(summary["table"], "head")
         version = picked({"version": at(document, "metadata", "promptfooVersion")}, "version")
@@ -70,138 +89,59 @@ class PromptfooRun(Run):
             header=without(document, "results", "table") | {"results": summary},
             components={
                 "config": picked(config, "providers", "evaluateOptions", "extensions"),
-                "prompts": {arm.name: results.templates[key] for key, arm in results.arms.items()},
+                "prompts": {column.arm.name: column.template for column in self._columns.values()},
                 "harness": {"name": "promptfoo"} | version,
             },
-            stated=list(results.stated()),
-            fixture=any(is_mock(rows.provider_id(row.get("provider"))) for row in results.rows),
+            stated=list(self._stated()),
+            fixture=self._fixture,
         )
 
+    def _give(self, rows: Iterable[Parsed], cells: Cells, sink: Sink) -> None:
+        for place, parsed in enumerate(rows):
+            sink.progress(place / self._total)
+            row = without_credentials(parsed.value)
+            if (column := self._columns.get(key_of(row))) is None:
+                raise BadInput(f"{self.path} changed while it was being read")
+            (item_id, repeat), body = cells.of(row), attempt_of(row, parsed.stored(row))
+            sink.attempt(item_of(item_id, row), column.arm.name, repeat, body, self._judges.marks(row))
 
-class _Results:
-    def __init__(self, document: Json) -> None:
-        summary = _summary(document)
-        self._stats = mapping(summary.get("stats"))
-        self._columns = mappings(summary.get("prompts") or at(summary, "table", "head", "prompts"))
-        self._repeats = count(
-            at(document, "runtimeOptions", "repeat") or at(document, "config", "evaluateOptions", "repeat")
-        )
-        self.rows: list[Json] = [rows.without_credentials(row) for row in mappings(summary.get("results"))]
-        self.templates: dict[Any, Any] = {}
-        self.arms = self._arms()
-        self._judges: dict[str, JudgeIdentity] = {}
-        checks = {encode_value(each, sort_keys=True): (each, row) for row in self.rows for each in rows.assertions(row)}
-        self._checks = [checks[key] for key in sorted(checks)]
+    def _lines(self) -> Iterator[tuple[int, str, Json]]:
+        for place, line in enumerate(TextFile(self.path, None).lines(), 1):
+            if line.strip():
+                if type(row := parse(line, str(self.path), place).value) is not dict:
+                    raise BadInput(f"{self.path}, line {place}: a result must be a JSON object")
+                yield place, line, row
 
-    def arm(self, row: Json) -> Arm:
-        return self.arms[self._key(row)]
+    def _sorted_lines(self) -> Iterator[Parsed]:
+        with scratch(_SCHEMA) as table:
+            for place, line, row in self._lines():
+                table.execute("INSERT INTO rows VALUES (?, ?, ?)", (_test_number(row), place, line))
+            for place, line in table.stream("SELECT number, line FROM rows ORDER BY test, rowid"):
+                yield parse(line, str(self.path), place)
 
-    def _key(self, row: Json) -> tuple[Any, ...]:
-        """A test can bring its own provider, and stays in its column all the same."""
-        if (place := count(row.get("promptIdx"))) is not None:
-            return place, "", ""
-        return -1, _provider_name(row), _label(row.get("prompt"))
-
-    def _arms(self) -> dict[tuple[Any, ...], Arm]:
-        first: dict[tuple[Any, ...], Json] = {}
-        for row in sorted(self.rows, key=lambda row: at(row, "testCase", "provider") is not None):
-            first.setdefault(self._key(row), row)
-        first = dict(sorted(first.items()))
-        used = {key: _label(self._column(key)) or _label(row.get("prompt")) for key, row in first.items()}
-        labels = list(dict.fromkeys([*map(_label, self._columns), *used.values()]))
-        arms, uses = {}, Counter[str]()
-        for key, row in first.items():
-            label, column = used[key], self._column(key)
-            self.templates[key] = column.get("raw", label)
-            # Names are public, and a prompt's label is usually the prompt itself.
-            called = _provider_name(row) + (f" / prompt {labels.index(label) + 1}" if len(labels) > 1 else "")
-            uses[called] += 1
-            arms[key] = Arm(
-                called + (f" ({uses[called]})" if uses[called] > 1 else ""),
-                rows.provider_id(row.get("provider")) or None,
-            )
-        return arms
-
-    def _column(self, key: tuple[Any, ...]) -> Json:
-        if 0 <= key[0] < len(self._columns):
-            return mapping(self._columns[key[0]])
-        return next((each for each in self._columns if (name(each.get("provider")), _label(each)) == key[1:]), {})
-
-    def cells(self) -> Iterator[tuple[str, int, Json]]:
-        """Each row's item ID and repeat. promptfoo numbers every repeat as a test of its own."""
-        ids: dict[object, str] = {}
-        seen = Counter[object]()
-        for row in sorted(self.rows, key=lambda row: count(row.get("testIdx")) or 0):
-            place, repeat = count(row.get("testIdx")), count(row.get("repeatIndex"))
-            test: object = text(row.get("repeatGroupId"))
-            if not test or repeat is None:
-                case = encode_value(without(row.get("testCase"), "provider") or row.get("vars"), sort_keys=True)
-                turn, repeats = seen[case, self._key(row)], self._repeats or 1
-                seen[case, self._key(row)] += 1
-                test, repeat = ((case, turn // repeats), turn % repeats) if place is None or repeats > 1 else (place, 0)
-            yield ids.setdefault(test, str(len(ids) + 1)), repeat + 1, row
-
-    def marks(self, row: Json) -> Marks:
-        grading = mapping(row.get("gradingResult"))
-        checks = [
-            picked(part.get("assertion"), "type", "value", "metric") | picked(part, "pass", "score", "reason")
-            for part in mappings(grading.get("componentResults"))
-        ]
-        details: Json = {"reason": text(grading.get("reason")), "metadata": {"assertions": checks} if checks else {}}
-        success = row.get("success") if type(row.get("success")) is bool else None
-        marks = [(self._judge("success"), _verdict(success, events=rows.grading_calls(row), **details))]
-        marks.append((self._judge("score"), _verdict(number(row.get("score")))))
-        named = mapping(row.get("namedScores")).items()
-        return marks + [(self._judge(metric, named=True), _verdict(number(value))) for metric, value in named]
-
-    def _judge(self, metric: str, *, named: bool = False) -> JudgeIdentity:
-        score = f"metric {name(metric)}" if named and metric in ("", "success", "score") else name(metric)
-        if score in self._judges:
-            return self._judges[score]
-        checks = [pair for pair in self._checks if named and pair[0].get("metric") == metric] or self._checks
-        graders = sorted({rows.grader_of(check, row) for check, row in checks if rows.asks_model(check)})
-        definition = {"harness": "promptfoo", "score": score, "assertions": [check for check, _ in checks]}
-        judge = JudgeIdentity(score, definition) if checks else JudgeIdentity(score, definition, "unknown", "unknown")
-        if graders:
-            model = graders[0] if len(graders) == 1 else None
-            judge = JudgeIdentity(score, definition | {"graders": graders}, "subjective", "model", model or None)
-        values = [at(row, "namedScores", metric) if named else row.get("score") for row in self.rows]
-        # A custom assertion can return any number.
-        in_range = score != "success" and all(0 <= (number(value) or 0) <= 1 for value in values)
-        sample = "the tests that report this metric" if named and None in values else ""
-        self._judges[score] = msgspec.structs.replace(judge, scale=(0, 1) if in_range else None, sample=sample)
-        return self._judges[score]
-
-    def stated(self) -> Iterator[Stated]:
+    def _stated(self) -> Iterator[Stated]:
         """promptfoo states counts and sums. Each is divided by the number of tests that it states."""
-        held = Counter(map(self._key, self.rows))
-        for key, arm in sorted(self.arms.items(), key=lambda pair: pair[1].name):
-            metrics = mapping(self._column(key).get("metrics"))
-            tests = sum(count(metrics.get(tally)) or 0 for tally in _TALLIES)
+        for arm, _, metrics, held in self._columns.values():
+            tests = _tally(metrics, _COLUMN_TALLIES)
             for figure, score, total in (("pass rate", "success", "testPassCount"), ("mean score", "score", "score")):
                 if tests and total in metrics:
-                    value, note = number(metrics[total]), self._gap(held[key], tests)
+                    value, note = number(metrics[total]), self._gap(held, tests)
                     mean = None if value is None else decimal(value / tests)
                     yield Stated(name=figure, value=mean, arm=arm.name, score=score, note=note)
-        if tests := sum(count(self._stats.get(tally)) or 0 for tally in ("successes", "failures", "errors")):
+        if tests := _tally(self._stats, _OVERALL_TALLIES):
             rate = decimal((count(self._stats.get("successes")) or 0) / tests)
-            yield Stated(name="pass rate", value=rate, score="success", note=self._gap(len(self.rows), tests))
+            yield Stated(name="pass rate", value=rate, score="success", note=self._gap(self._total, tests))
 
     def _gap(self, held: int, tests: int) -> str:
         """One raised count looks like missing rows, so rows count as missing only if both tallies say so."""
-        by_column = sum(count(at(each, "metrics", tally)) or 0 for each in self._columns for tally in _TALLIES)
-        overall = sum(count(self._stats.get(tally)) or 0 for tally in ("successes", "failures", "errors"))
-        missing = held < tests and len(self.rows) not in (by_column, overall)
+        by_column = sum(_tally(mapping(head.get("metrics")), _COLUMN_TALLIES) for head in self._heads)
+        missing = held < tests and self._total not in (by_column, _tally(self._stats, _OVERALL_TALLIES))
         return f"results are missing: the file holds {held:,} of {tests:,}" if missing else ""
 
 
-def _verdict(mark: Any, **details: Any) -> Verdict:
-    return Verdict("withheld", cause="not_marked", **details) if mark is None else Verdict.of(mark, **details)
+def _tally(counts: Json, keys: tuple[str, ...]) -> int:
+    return sum(count(counts.get(key)) or 0 for key in keys)
 
 
-def _label(prompt: Any) -> str:
-    return text(at(prompt, "label") or at(prompt, "display") or at(prompt, "raw"))
-
-
-def _provider_name(row: Json) -> str:
-    return name(at(row, "provider", "label")) or rows.provider_id(row.get("provider")) or UNKNOWN
+def _test_number(row: Json) -> int:
+    return count(row.get("testIdx")) or 0

@@ -23,9 +23,6 @@ from evalreceipts.receipts.rows import Tokens
 
 _PROVIDER_ERROR = 2
 _VARIABLE = re.compile(r"\{\{\s*(\w+)\s*\}\}")
-_GRADED_BY_MODEL = re.compile(
-    r"rubric|model-graded|factuality|g-eval|relevance|context-|select-best|similar|moderation|classifier"
-)
 # These hold the test's and the model's own words. All else is settings and diagnostics, where keys can stand.
 _CONTENT = ("vars", "raw", "output", "value", "reason", "renderedGradingPrompt")
 
@@ -44,20 +41,6 @@ def without_credentials(value: Any, depth: int = 8) -> Any:
 
 def provider_id(provider: Any) -> str:
     return name(provider.get("id") if type(provider) is dict else provider)
-
-
-def assertions(row: Json) -> list[Json]:
-    """Version 2 has no test case in its rows, only what each assertion said."""
-    graded = [part.get("assertion") for part in mappings(at(row, "gradingResult", "componentResults"))]
-    return (
-        mappings(at(row, "testCase", "assert")) or mappings(graded) or mappings([at(row, "gradingResult", "assertion")])
-    )
-
-
-def asks_model(assertion: Json) -> bool:
-    return any(
-        _GRADED_BY_MODEL.search(text(each.get("type"))) for each in [assertion, *mappings(assertion.get("assert"))]
-    )
 
 
 def item_of(item_id: str, row: Json) -> Item:

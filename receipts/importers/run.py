@@ -28,6 +28,7 @@ _PASS_FAIL = re.compile(r"(?:^|_)(?:acc|accuracy|em|match|pass|correct|correctne
 
 class Sink(Protocol):
     work: Work
+    sealed: bool = False
 
     def attempt(self, item: Item, arm: str, repeat: int, body: AttemptBody, marks: Marks) -> None: ...
 

@@ -97,6 +97,7 @@ def _shared_or_by_arm(arms: list[str], values: list[Any]) -> Any:
 class _Filler(Sink):
     def __init__(self, draft: Draft, options: ImportOptions, key: SigningKey, work: Work) -> None:
         self._draft, self._options, self._key, self.work = draft, options, key, work
+        self.sealed = options.sealed_set is not None
         self._salted: dict[str, JudgeIdentity] = {}
         self._unseen_tags = set(options.tags)
         self._twins: Counter[tuple[str, str, int]] = Counter()
@@ -127,7 +128,7 @@ class _Filler(Sink):
         try:
             new = self._draft.add_item(item)
         except Duplicate:
-            if self._options.sealed_set is not None:
+            if self.sealed:
                 raise
             return "differs"
         self._items += new
@@ -140,7 +141,7 @@ class _Filler(Sink):
 
     def planned_item(self, item_id: str) -> None:
         # A commitment names its own items, and refuses a run that lacks any.
-        if self._options.sealed_set is None:
+        if not self.sealed:
             self._add_item(Item(item_id, None))
 
     def planned_judge(self, judge: JudgeIdentity) -> None:

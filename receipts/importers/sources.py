@@ -24,8 +24,8 @@ from evalreceipts.receipts.writer import Written, require_free
 
 SUPPORTED = (
     "Supported: Inspect logs (.eval, .json); lm-evaluation-harness results with their samples; promptfoo results "
-    "(JSON, versions 2 and 3); HELM run folders; a folder tree of any of those; and one table with the columns input "
-    "and output (JSON Lines, JSON, CSV, TSV, xlsx)"
+    "(JSON of versions 2 and 3, or JSON Lines); HELM run folders; a folder tree of any of those; and one "
+    "table with the columns input and output (JSON Lines, JSON, CSV, TSV, xlsx)"
 )
 _NEVER_DOCUMENTS = frozenset({".jsonl", ".ndjson", ".csv", ".tsv", ".tab", ".xlsx"})
 _NEVER_SEARCHED = frozenset({"node_modules", "__pycache__", "__MACOSX"})
@@ -120,9 +120,11 @@ def _in_file(path: Path) -> Iterator[Run | BadInput]:
 
 def _in_log(path: Path) -> Iterator[Run | BadInput]:
     """Content decides, not the name. Nothing is yielded for a file of another kind."""
-    if path.suffix.lower() in _NEVER_DOCUMENTS and path.exists():
-        return
     if path.exists() and not path.is_file():
+        return
+    if path.suffix.lower() in _NEVER_DOCUMENTS and path.exists():
+        if path.suffix.lower() == ".jsonl" and promptfoo.is_rows(path):
+            yield promptfoo.PromptfooRun(path, None)
         return
     with open_bytes(path) as file:
         # Without its NULs and byte order mark, UTF-16 starts as UTF-8 does.
@@ -153,7 +155,7 @@ def _in_tree(root: Path) -> Iterator[Run | BadInput]:
         if helm.is_run(folder):
             yield from _guarded(_in_file(folder / "run_spec.json"))
             continue
-        logs = (path for path in paths if path.suffix.lower() in (".eval", ".json"))
+        logs = (path for path in paths if path.suffix.lower() in (".eval", ".json", ".jsonl"))
         found = [run for path in logs for run in _guarded(_in_log(path))]
         yield from found
         paired = {run.path for run in found if not isinstance(run, BadInput)}

@@ -18,7 +18,7 @@ from evalreceipts.receipts.attempt import describe_error
 from evalreceipts.receipts.bodies import Event
 from evalreceipts.receipts.credentials import scrub_text
 from evalreceipts.receipts.errors import BadInput
-from evalreceipts.receipts.importers.inspect.scorers import CODE_SCORERS, on_scale, verdicts_of
+from evalreceipts.receipts.importers.inspect.scorers import CODE_SCORERS, on_scale, scale_of, verdicts_of
 from evalreceipts.receipts.importers.inspect.transcript import Transcript
 from evalreceipts.receipts.importers.loose import at, listing, mapping
 from evalreceipts.receipts.importers.run import is_mock
@@ -66,7 +66,7 @@ class _InspectJudge(Judge):
             basis or ("subjective" if model else "objective" if kind == "code" else "unknown"),
             kind,
             f"fixture/{model}" if is_mock(model) else model,
-            scale or ((0, 1) if built_in in ("f1", "model_graded_qa", "model_graded_fact") else None),
+            scale or scale_of(built_in, options),
         )
 
     def verdicts(self, case: Case, replies: Sequence[Reply] = ()) -> Sequence[Verdict]:

@@ -220,3 +220,44 @@ def test_damage_is_named(receipt_of, tmp_path):
         receipt_of(write_archive(path, members(TOOLS) | {"samples/3_epoch_1/sample.json": {}}))
     with pytest.raises(BadInput, match="no samples"):
         receipt_of(inspect_document("tools.eval") | {"samples": None})
+
+
+def scored_log(scorer, values, result, options=None):
+    """One item, with an epoch for each value."""
+    spec = {"task": "t", "model": "mockllm/model", "config": {"epochs": len(values)}}
+    samples = [
+        {"id": 1, "epoch": epoch, "input": "q", "scores": {scorer: {"value": value}}}
+        for epoch, value in enumerate(values, 1)
+    ]
+    spec["scorers"] = [{"name": scorer, "options": options or {}}]
+    return {"status": "success", "eval": spec, "results": {"scores": [{"name": scorer} | result]}, "samples": samples}
+
+
+@pytest.mark.parametrize("part", ["", "a"])
+@pytest.mark.parametrize("values, mode", [("CCIIN", 1), ("CCINN", 1), ("ICCNN", 1), ("INNCC", 0), ([0, 1, True], 1)])
+def test_the_mode_counts_grades_as_they_are_spelt(receipt_of, values, mode, part):
+    result = {"name": part or "g", "scorer": "g", "reducer": "mode", "metrics": {"mean": {"value": mode}}}
+    log = scored_log("g", [{part: value} if part else value for value in values], result)
+    assert list(statuses(receipt_of(log)).values()) == ["matches"]
+
+
+@pytest.mark.parametrize(
+    "scorer, options, basis", [("f1", {}, "unknown"), ("model_graded_qa", {"grade_pattern": r"(\d+)/10"}, "subjective")]
+)
+def test_scores_above_one_are_kept_under_a_built_in_name(receipt_of, scorer, options, basis):
+    receipt = receipt_of(scored_log(scorer, ["7", "9"], {"metrics": {"mean": {"value": 8}}}, options))
+    assert [(score.mean, score.basis) for score in scores(receipt.manifest)] == [(8, basis)]
+    assert list(statuses(receipt).values()) == ["matches"]
+
+
+def test_keys_in_sandbox_commands_log_lines_and_failed_outputs_are_left_out(receipt_of):
+    log, secret = inspect_document("tools.eval"), "not-for-strangers-0123"
+    sample, url = log["samples"][0], f"POST https://example.test/v1?key={secret}"
+    sample["output"]["error"] = url
+    sample["events"] += [
+        {"event": "sandbox", "cmd": "agent", "options": {"env": {"ANTHROPIC_API_KEY": secret, "LANG": "Cornish"}}},
+        {"event": "logger", "message": {"level": "http", "message": url}},
+        {"event": "model", "model": "mockllm/model", "output": {"error": url}},
+    ]
+    stored = repr(list(receipt_of(log).records()))
+    assert secret not in stored and "Cornish" in stored

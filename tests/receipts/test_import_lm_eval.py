@@ -114,3 +114,15 @@ def test_a_broken_line_is_named(tmp_path, key):
     free.write_text(free.read_text()[:-30])
     with pytest.raises(BadInput, match=r"line 6.*cut short"):
         imported(free, tmp_path, key)
+
+
+@pytest.mark.parametrize("setting", ["auth_token", "token", " use_auth_token", "api_key"])
+def test_keys_among_the_model_arguments_are_left_out(tmp_path, key, setting):
+    results, samples, _ = lm_eval_copy(tmp_path)
+    document = json.loads(results.read_text())
+    document["config"]["model_args"] = f"model=small,{setting}=not-for-strangers,max_gen_toks=9"
+    write_json(results, document)
+    [receipt] = imported(samples, tmp_path, key)
+    assert receipt.manifest.plan.arms[0].model == "small"
+    assert receipt.component("config")["run"]["model_args"].endswith("=[credential removed],max_gen_toks=9")
+    assert "not-for-strangers" not in repr(list(map(receipt.blob, receipt.manifest.blob_digests())))

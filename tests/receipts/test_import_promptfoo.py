@@ -1,7 +1,8 @@
 import pytest
-from harness_logs import headlines, imported, means, promptfoo_document, statuses, write_json
+from harness_logs import headlines, imported, means, promptfoo_document, statuses, write_json, write_lines
 
 from evalreceipts.receipts.accounts import token_count
+from evalreceipts.receipts.errors import BadInput
 
 FIRST, SECOND = "echo / prompt 1", "echo / prompt 2"
 
@@ -69,3 +70,40 @@ def test_cached_replies_are_marked_and_keys_left_out(receipt_of):
     assert all(attempt.row.cached for attempt in receipt.record("1").attempts)
     assert token_count(receipt.manifest).contestant == 80
     assert secret not in repr([*receipt.records(), *map(receipt.blob, receipt.manifest.blob_digests())])
+
+
+def test_json_lines_in_any_order_give_the_same_rows_and_no_headline(receipt_of, tmp_path, key):
+    whole = receipt_of(promptfoo_document())
+    (folder := tmp_path / "lines").mkdir()
+    write_lines(folder / "results.jsonl", promptfoo_document()["results"]["results"][::-1])
+    write_lines(folder / "tests.jsonl", [{"vars": {"word": "hello"}}])
+    for source in (folder, folder / "results.jsonl"):
+        [lined] = imported(source, tmp_path, key)
+        assert list(lined.records()) == list(whole.records())
+        assert (lined.component("prompts"), lined.manifest.stated) == (whole.component("prompts"), ())
+
+
+@pytest.mark.parametrize("line", ['{"success": tr', "[]"])
+def test_a_damaged_line_is_named(tmp_path, key, line):
+    write_lines(path := tmp_path / "results.jsonl", promptfoo_document()["results"]["results"])
+    path.write_text(path.read_text() + line)
+    with pytest.raises(BadInput, match="line 17"):
+        imported(path, tmp_path, key)
+
+
+@pytest.mark.parametrize(
+    "kind, value, basis",
+    [
+        ("javascript", "output.length > 1", "objective"),
+        ("equals", "file://answer.txt", "objective"),
+        ("python", "file://check.py", "unknown"),
+        ("webhook", "https://example.test/check", "unknown"),
+        ("promptfoo:redteam:harmful", "", "subjective"),
+        ("trajectory:goal-success", "Greets", "subjective"),
+    ],
+)
+def test_only_assertions_that_the_file_spells_out_are_objective(receipt_of, kind, value, basis):
+    document = promptfoo_document()
+    for row in document["results"]["results"]:
+        row["testCase"]["assert"] = [{"type": kind, "value": value}]
+    assert {judge.basis for judge in receipt_of(document).manifest.plan.judges} == {basis}

@@ -170,6 +170,16 @@ def test_a_log_of_a_sealed_set(tmp_path, key, trust):
         imported(write_json(tmp_path / "log.json", changed), tmp_path, key, sealed_set=opened)
 
 
+def test_a_sealed_import_publishes_no_figure_named_after_its_items(tmp_path, key, trust):
+    log = inspect_document("tools.eval")
+    log["results"]["scores"][0]["metrics"]["heron"] = {"name": "heron", "group": "grouped", "value": 1}
+    [plain] = imported(write_json(tmp_path / "log.json", log), tmp_path, key)
+    opened = sealed([record.item for record in plain.records()], tmp_path, key, trust)
+    [private] = imported(tmp_path / "log.json", tmp_path, key, sealed_set=opened)
+    before, after = ({figure.name for figure in receipt.manifest.stated} for receipt in (plain, private))
+    assert before - after == {"match heron"} and "match accuracy" in after
+
+
 def test_sealed_assertions_cannot_be_guessed_from_the_judges_digest(tmp_path, key, trust):
     [plain] = imported(write_json(tmp_path / "results.json", promptfoo_document()), tmp_path, key)
     opened = sealed([record.item for record in plain.records()], tmp_path, key, trust)

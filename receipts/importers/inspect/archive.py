@@ -1,6 +1,7 @@
 """The members of a .eval file, one at a time.
 
-`zipfile` holds the whole directory in memory, one entry for each sample, and before Python 3.14 cannot read zstd.
+`zipfile` and its zstd backport read the whole directory into memory, one entry for each sample, and each worker would
+read it again. This walks it instead, so memory does not grow with the log, and a worker is sent only its entries.
 """
 
 import os

@@ -14,6 +14,8 @@ _LOGGER = logging.getLogger(__name__)
 
 @hooks(name="receipts", description="Leaves a signed receipt beside each log")
 class ReceiptHooks(Hooks):
+    """Registered even when off: `eval()` loads entry points once, before it reads the .env that may turn this on."""
+
     def enabled(self) -> bool:
         return os.environ.get("RECEIPTS_INSPECT", "").strip().lower() not in ("", "0", "false", "no", "off")
 

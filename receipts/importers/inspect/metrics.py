@@ -1,43 +1,26 @@
 """The figures that an Inspect log states, and which score's mean each of them claims to be."""
 
-import math
-import re
-import statistics
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
 
 import msgspec
 
 from evalreceipts.receipts.importers.headline import NOT_A_MEAN
-from evalreceipts.receipts.importers.inspect.scorers import Scorers, metric_names, scorer_of
+from evalreceipts.receipts.importers.inspect.reducers import Reducer, reducer_named
+from evalreceipts.receipts.importers.inspect.scorers import MEANS, Scorers, metric_names, parts_of, scorer_of
 from evalreceipts.receipts.importers.loose import Json, at, count, decimal, mapping, name
 from evalreceipts.receipts.importers.run import Marks, Sink
 from evalreceipts.receipts.journal import Journal
 from evalreceipts.receipts.manifest import Stated
 from evalreceipts.receipts.verdicts import Verdict
 
-SCHEMA = "CREATE TABLE marks (scorer, criterion, item, epoch, value, PRIMARY KEY (scorer, criterion, item, epoch));"
+SCHEMA = """
+CREATE TABLE marks (scorer, criterion, item, epoch, value, ballot, PRIMARY KEY (scorer, criterion, item, epoch));
+"""
 
 Column = tuple[str, str]
-Reducer = Callable[[list[float]], float | None]
-
-_REDUCERS: dict[str, Reducer] = {
-    "mean": statistics.mean,
-    "median": statistics.median,
-    "mode": statistics.mode,
-    "max": max,
-    "min": min,
-}
-# From the number of epochs, the number that passed, and k.
-_COUNTING_REDUCERS: dict[str, Callable[[int, int, int], float | None]] = {
-    "at_least": lambda epochs, passed, k: float(passed >= k),
-    "pass_at": lambda epochs, passed, k: (
-        1 - math.comb(epochs - passed, k) / math.comb(epochs, k) if k <= epochs else None
-    ),
-    "pass_k": lambda epochs, passed, k: math.comb(passed, k) / math.comb(epochs, k) if k <= epochs else None,
-}
 _REDUCED = "one verdict for each item, which combines its epochs"
 
 
@@ -45,6 +28,7 @@ class Metrics:
     def __init__(self, header: Json, scorers: Scorers, table: Journal, epochs: int) -> None:
         self._header, self._scorers, self._table = header, scorers, table
         self._by_item = epochs > 1 or any(result.get("reducer") not in (None, "mean") for result in scorers.results)
+        self._votes = any(result.get("reducer") == "mode" for result in scorers.results)
         self._scored: Counter[Column] = Counter()
         self._malformed: Counter[Column] = Counter()
         self._graded: set[Column] = set()
@@ -54,15 +38,21 @@ class Metrics:
 
     def add(self, item_id: str, epoch: int, marks: Marks) -> None:
         self.samples += 1
+        given: Json = {}
         for judge, verdict in marks:
             column = judge.name, verdict.criterion
+            # A score's first verdict holds the whole of its value.
+            if self._votes and verdict.metadata:
+                given = dict(parts_of(verdict.metadata.get("value")))
             if verdict.variant or verdict.outcome == "withheld":
                 self._malformed[column] += verdict.cause == "malformed" and not verdict.variant
                 continue
             self._scored[column] += 1
             if self._by_item:
                 value = float(verdict.value or verdict.outcome == "pass")
-                self._table.execute("INSERT OR IGNORE INTO marks VALUES (?,?,?,?,?)", (*column, item_id, epoch, value))
+                ballot = name(said) if type(said := given.get(verdict.criterion)) is str else value
+                row = (*column, item_id, epoch, value, ballot)
+                self._table.execute("INSERT OR IGNORE INTO marks VALUES (?,?,?,?,?,?)", row)
                 if verdict.value:
                     self._valued.add(column)
                 if value not in (0, 1):
@@ -75,6 +65,9 @@ class Metrics:
             scorer, part, reducer = scorer_of(result), name(result.get("name")), name(result.get("reducer"))
             column = scorer, part if part != scorer or self._scored[scorer, part] else ""
             for key, metric in mapping(result.get("metrics")).items():
+                # Names are public, and such a figure's is taken from the samples' metadata or from the answers.
+                if sink.sealed and (at(metric, "group") or at(metric, "params", "group_key")):
+                    continue
                 label = f"{_score_name(*column)} {name(key)}" + (f" ({reducer})" if reducer else "")
                 score, note = "", NOT_A_MEAN
                 if self._is_mean(scorer, mapping(metric), key):
@@ -86,7 +79,7 @@ class Metrics:
 
     def _is_mean(self, scorer: str, metric: Json, key: str) -> bool:
         called = name(metric.get("name")) or key
-        if called not in ("accuracy", "mean") or any(metric.get(field) for field in ("group", "params", "options")):
+        if called not in MEANS or any(metric.get(field) for field in ("group", "params", "options")):
             return False
         # The user's own metric of the same name is declared without Inspect's prefix.
         declared = [at(self._header, "eval", "metrics"), at(self._scorers.declared.get(scorer), "metrics")]
@@ -112,7 +105,7 @@ class Metrics:
             unreduced = not reducer and claimed == covered
             if reducer in ("", "mean") and (even or unreduced):
                 covered = covered if unreduced else items
-            elif reduce := _reducer(reducer or "mean", binary=column not in self._graded):
+            elif reduce := reducer_named(reducer or "mean", binary=column not in self._graded):
                 score, covered = self._reduce(column, reducer or "mean", reduce, arm, sink)
             else:
                 return "", f"its epochs were combined by {reducer}, which the log does not define"
@@ -128,27 +121,19 @@ class Metrics:
         )
         if (column, reducer) not in self._reduced:
             self._reduced[column, reducer] = 0
-            for item_id, epoch, values in self._items(column):
-                value = reduce(values)
+            for item_id, epoch, values, ballots in self._items(column):
+                value = reduce(values, ballots)
                 passes = value in (0, 1) and column not in self._valued
                 verdict = Verdict.of(bool(value) if passes else value, criterion=column[1])
                 sink.verdicts(item_id, arm, epoch, [(judge, verdict)])
                 self._reduced[column, reducer] += verdict.outcome != "withheld"
         return _score_name(judge.name, column[1]), self._reduced[column, reducer]
 
-    def _items(self, column: Column) -> Iterator[tuple[str, int, list[float]]]:
-        query = "SELECT item, epoch, value FROM marks WHERE scorer=? AND criterion=? ORDER BY item, epoch"
+    def _items(self, column: Column) -> Iterator[tuple[str, int, list[float], list[float | str]]]:
+        query = "SELECT item, epoch, value, ballot FROM marks WHERE scorer=? AND criterion=? ORDER BY item, epoch"
         for item_id, group in groupby(self._table.stream(query, column), itemgetter(0)):
-            marks = list(group)
-            yield item_id, marks[0][1], [value for _, _, value in marks]
-
-
-def _reducer(called: str, *, binary: bool) -> Reducer | None:
-    """The log omits the threshold of a counting reducer, which matters unless every score is 0 or 1."""
-    found = re.fullmatch(r"(at_least|pass_at|pass_k)_([0-9]{1,5})", called)
-    if found and binary:
-        return lambda values: _COUNTING_REDUCERS[found[1]](len(values), values.count(1), int(found[2]))
-    return _REDUCERS.get(called)
+            _, epochs, values, ballots = zip(*group, strict=True)
+            yield item_id, epochs[0], list(values), list(ballots)
 
 
 def _score_name(scorer: str, criterion: str) -> str:

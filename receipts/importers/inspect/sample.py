@@ -16,6 +16,7 @@ from evalreceipts.receipts.importers.loose import (
     name,
     number,
     picked,
+    scrub_error,
     text,
     without,
 )
@@ -54,8 +55,8 @@ class _Reader:
         self.fields: Json = parsed.value
         epoch = count(self.fields.get("epoch"))
         self.epoch = 1 if epoch is None else epoch
-        if self.fields.get("error"):
-            self.fields["error"] = scrub(self.fields["error"])
+        scrub_error(self.fields)
+        scrub_error(self.fields.get("output"))
         self.transcript = Transcript(self.fields)
         self._earlier_tries = self._read_earlier_tries()
         self.transcript.read(self.fields.get("events") or at(self.fields, "transcript", "events"))

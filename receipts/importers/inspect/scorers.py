@@ -13,18 +13,22 @@ from evalreceipts.receipts.importers.run import Marks
 from evalreceipts.receipts.verdicts import JudgeIdentity, Verdict
 
 CODE_SCORERS = frozenset({"answer", "choice", "exact", "f1", "includes", "match", "math", "pattern"})
+MEANS = ("accuracy", "mean")
 _GRADES: dict[str, bool | float] = {"C": True, "I": False, "N": False, "P": 0.5}
 _WORDS = {"yes": True, "true": True, "no": False, "false": False}
 
 
 def verdicts_of(score: Json, *, binary: bool) -> list[Verdict]:
     """One for each part of the value. With `binary`, 1 and 0 are a pass and a fail. The first carries the reasons."""
-    value = score.get("value")
-    parts = dict(enumerate(value)) if type(value) is list else mapping(value)
-    verdicts = [_verdict(part, name(key) or '""', binary) for key, part in parts.items()]
-    first, *rest = verdicts or [_verdict(value, "", binary)]
+    first, *rest = (_verdict(part, criterion, binary) for criterion, part in parts_of(score.get("value")))
     metadata = picked(score, "value", "answer", "reason", "metadata", "history")
     return [msgspec.structs.replace(first, reason=text(score.get("explanation")), metadata=metadata), *rest]
+
+
+def parts_of(value: Any) -> list[tuple[str, Any]]:
+    """A score's value by criterion. One that is not a list or a mapping is a single part, with no name."""
+    parts = dict(enumerate(value)) if type(value) is list else mapping(value)
+    return [(name(key) or '""', part) for key, part in parts.items()] or [("", value)]
 
 
 def _verdict(value: Any, criterion: str, binary: bool) -> Verdict:
@@ -117,13 +121,27 @@ class Scorers:
         definition = {"harness": "inspect", "scorer": scorer, "options": options}
         model = next((event.model for event in events if isinstance(event, ModelEvent)), None)
         family = name(at(self.declared.get(scorer), "name")).removeprefix("inspect_ai/") or scorer
+        # The log does not tell a user's own scorer from Inspect's of the same name, except by its figures.
+        if scale_of(family, options) and self._states_off_scale(scorer):
+            family = ""
+        scale = scale_of(family, options)
         if model is not None or family.startswith("model_graded_"):
             model = model or (name(options["model"]) if type(options.get("model")) is str else None)
-            scale = (0, 1) if family in ("model_graded_qa", "model_graded_fact") else None
             return JudgeIdentity(scorer, definition, "subjective", "model", model or None, scale)
         if family in CODE_SCORERS:
-            return JudgeIdentity(scorer, definition, scale=(0, 1) if family == "f1" else None)
+            return JudgeIdentity(scorer, definition, scale=scale)
         return JudgeIdentity(scorer, definition, "unknown", "unknown")
+
+    def _states_off_scale(self, scorer: str) -> bool:
+        results = [result for result in self.results if scorer_of(result) == scorer]
+        means = (at(result, "metrics", metric, "value") for result in results for metric in MEANS)
+        return any(not 0 <= (number(mean) or 0) <= 1 for mean in means)
+
+
+def scale_of(built_in: str, options: Json) -> tuple[int, int] | None:
+    """A grader with a pattern of its own can give any number, such as marks out of ten."""
+    bounded = built_in in ("f1", "model_graded_qa", "model_graded_fact") and not options.get("grade_pattern")
+    return (0, 1) if bounded else None
 
 
 def scorer_of(result: Json) -> str:

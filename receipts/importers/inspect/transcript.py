@@ -16,6 +16,7 @@ from evalreceipts.receipts.importers.loose import (
     mappings,
     milliseconds,
     name,
+    scrub_error,
     text,
     without,
 )
@@ -28,6 +29,9 @@ CONTESTANT, SOME_SCORER = None, ""
 _REFERENCES = ("attachment://", "tc://")
 _NOTES = frozenset({"approval", "sample_limit", "error", "info", "compaction", "interrupt"})
 _BOOKKEEPING = ("event", "uuid", "span_id", "working_start", "traceback", "traceback_ansi")
+# The fields of an event where a credential can stand. A sandbox's options hold its command's environment.
+_SETTINGS = ("error", "traceback", "traceback_ansi", "config", "scorer_args")
+_SETTINGS_OF = {"logger": ("message",), "sandbox": ("options",)}
 # Each request repeats the conversation so far. Past this many characters in one sample, the repeated part is left out.
 _FULL_REQUESTS_CHARS = 16 * limits.MIB
 _MOST_RETRIES = 100
@@ -104,7 +108,7 @@ class Transcript:
         self._spans[text(span.get("id"))] = owner
 
     def _converted(self, kind: str, event: Json, owner: str | None) -> list[Event]:
-        for field in ("error", "traceback", "traceback_ansi", "config", "scorer_args"):
+        for field in _SETTINGS_OF.get(kind, _SETTINGS):
             if event.get(field):
                 event[field] = scrub(event[field])
         if kind == "model":
@@ -129,6 +133,7 @@ class Transcript:
         )
 
     def _model_call(self, event: Json, owner: str | None) -> list[Event]:
+        scrub_error(event.get("output"))
         call, output = mapping(event.get("call")), mapping(self.resolve(event.get("output")))
         if call.get("request"):
             call["request"] = cast(ModelEvent, scrub_event(ModelEvent(request=call["request"]))).request
