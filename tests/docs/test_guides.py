@@ -1,6 +1,7 @@
 """Every example in the manual is run, page by page, in a folder that holds only a copy of examples/."""
 
 import shutil
+import sys
 from contextlib import ExitStack
 
 import pytest
@@ -41,6 +42,13 @@ def _unzip_and_hash(here, monkeypatch, stack):
         pytest.skip("needs unzip, zstd and b3sum")
 
 
+def _forget_modules_under(folder):
+    """Other tests import the same names from the checkout's own examples/."""
+    for name, module in list(sys.modules.items()):
+        if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(folder)):
+            del sys.modules[name]
+
+
 # What a page tells its reader to bring.
 BROUGHT = {
     "docs/time.md": _authority,
@@ -59,6 +67,7 @@ def test_a_pages_examples_work(page, here, monkeypatch):
     assert len(blocks(page)) - len(left) == len(not_run)
 
     with ExitStack() as stack:
+        stack.callback(_forget_modules_under, here)
         server = ModelServer(lambda asked: served(asked) if "<<<" in asked.text else "Paris")
         stack.enter_context(server).serve(monkeypatch)
         if bring := BROUGHT.get(name_of(page)):

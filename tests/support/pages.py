@@ -17,8 +17,8 @@ from commandline import receipts
 from surface import commands
 
 ROOT = Path(__file__).resolve().parents[2]
-GUIDES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
-PAGES = [*GUIDES, *sorted(ROOT.glob("examples/*/README.md")), ROOT / "tests/fuzz/README.md"]
+GUIDES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/**/README.md"))]
+PAGES = [*GUIDES, *sorted(ROOT.glob("tests/*/README.md"))]
 
 _FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # A real shell reads each block, but hands these two programs to this process, which has its imports already.
