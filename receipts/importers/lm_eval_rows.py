@@ -33,7 +33,7 @@ def attempt_of(rows: dict[str, Json], model: str, source: Any) -> AttemptBody:
             said = reply if type(reply) is str else None
             events.append(ModelEvent(model=model, request=sent, response=None if said else reply, text=said))
         outputs.append(replies[0] if type(replies) is list and replies else replies)
-    output = _chosen(requests, outputs, row.get("target")) if len(outputs) > 1 else next(iter(outputs), None)
+    output = _chosen(requests, outputs, row) if len(outputs) > 1 else next(iter(outputs), None)
     filtered = {name: each["filtered_resps"] for name, each in rows.items() if "filtered_resps" in each}
     return AttemptBody(output=output, events=events, metadata={"filtered": filtered}, source=source)
 
@@ -73,7 +73,7 @@ def _sent(request: list[Any]) -> Json:
     return {"prompt": prompt} if second is None else {"prompt": prompt, "continuation": second}
 
 
-def _chosen(requests: list[list[Any]], replies: list[Any], target: Any) -> Any:
+def _chosen(requests: list[list[Any]], replies: list[Any], row: Json) -> Any:
     """The likeliest choice, spelt as the target is: by its text, or by its number."""
     likelihoods = [number(reply[0]) if type(reply) is list and reply else None for reply in replies]
     if None in likelihoods or any(len(request) < 2 for request in requests):
@@ -82,6 +82,9 @@ def _chosen(requests: list[list[Any]], replies: list[Any], target: Any) -> Any:
     places = [place for place, request in enumerate(requests) if request[0] or not requests[0][0]]
     best = max(places, key=lambda place: likelihoods[place] or 0)
     choices = [text(request[1]).strip() for request in requests]
-    spelt = text(target).strip()
+    spelt = text(row.get("target")).strip()
     numbered = spelt.isdecimal() and len(spelt) < 4 and int(spelt) < len(places)
+    if numbered and spelt in choices and (right := number(row.get("acc"))) is not None:
+        # Where the choices are numbers themselves, only the harness's mark shows which of the two the target is.
+        numbered = (str(best) == spelt) == bool(right)
     return str(best) if numbered or len(set(choices)) == 1 else choices[best]

@@ -126,3 +126,12 @@ def test_keys_among_the_model_arguments_are_left_out(tmp_path, key, setting):
     assert receipt.manifest.plan.arms[0].model == "small"
     assert receipt.component("config")["run"]["model_args"].endswith("=[credential removed],max_gen_toks=9")
     assert "not-for-strangers" not in repr(list(map(receipt.blob, receipt.manifest.blob_digests())))
+
+
+@pytest.mark.parametrize("best, acc, output", [(1, 1, "2"), (2, 0, "3"), (2, 1, "2"), (1, 0, "1")])
+def test_a_target_that_is_both_a_choice_and_a_place_is_read_as_the_harness_read_it(tmp_path, key, best, acc, output):
+    row = {"doc_id": 0, "doc": {"question": "1+1"}, "target": "2", "metrics": ["acc"], "acc": acc}
+    row["arguments"] = [["1+1=", f" {choice}"] for choice in (1, 2, 3)]
+    row["resps"] = [[[-1 if place == best else -9, False]] for place in range(3)]
+    write_lines(path := tmp_path / "samples_sums_2025-01-01T00-00-00.jsonl", [row])
+    assert imported(path, tmp_path, key)[0].record("0").attempts[0].body.output == output
