@@ -31,15 +31,17 @@ from evalreceipts.verify.trust import Trust
 from evalreceipts.verify.verifier import open_receipt
 
 
-@click.group(epilog=options.examples('receipts seal commit final.csv --procedure "..." -o set.receipt --vault set.age'))
+@click.group(
+    epilog=options.examples('receipts seal commit final.csv --procedure "..." -o set.receipt --vault set.vault')
+)
 def seal() -> None:
     """Commit to a final set in public, keep it secret while it is run, and reveal it afterwards."""
 
 
 @seal.command(
     epilog=options.examples(
-        'receipts seal commit final.csv --procedure "Written in May" -o set.receipt --vault set.age',
-        'receipts seal commit pool.csv --draw 200 --stratify topic --procedure "Drawn" -o set.receipt --vault set.age',
+        'receipts seal commit final.csv --procedure "Written in May" -o set.receipt --vault set.vault',
+        'receipts seal commit pool.csv --draw 200 --stratify topic --procedure "Drawn" -o set.receipt --vault set.vault',
     )
 )
 @click.argument("items", type=options.PATH)
@@ -96,7 +98,7 @@ def commit(
     options.reply(data | written.manifest.terms, lambda: show_commitment(written, vault, given["to"], tags))
 
 
-@seal.command(epilog=options.examples("receipts seal export set.age -o items.jsonl --identity key.txt"))
+@seal.command(epilog=options.examples("receipts seal export set.vault -o items.jsonl --identity key.txt"))
 @click.argument("vault", type=options.PATH)
 @options.output_option("The JSON Lines file to write.")
 @identity_option
@@ -118,8 +120,8 @@ def export(vault: Path, output: Path, identities: tuple[Path, ...], key_path: Pa
 
 @seal.command(
     epilog=options.examples(
-        "receipts seal reveal set.receipt --vault set.age --all -o reveal.receipt",
-        'receipts seal reveal set.receipt --vault set.age --item q7 --reason "The rest are reused" -o q7.receipt',
+        "receipts seal reveal set.receipt --vault set.vault --all -o reveal.receipt",
+        'receipts seal reveal set.receipt --vault set.vault --item q7 --reason "The rest are reused" -o q7.receipt',
     )
 )
 @click.argument("commitment", type=options.PATH)

@@ -119,7 +119,8 @@ def show_tags(manifest: Manifest) -> None:
 
 
 def show_conduct(manifest: Manifest) -> None:
-    figures_heading("Attempts", manifest)
+    imported = ", as far as the imported source tells" if manifest.capture == "imported" else ""
+    figures_heading(f"Attempts{imported}", manifest)
     accounts = arm_accounts(manifest)
     rows = [
         (arm.name, *map(_percent, (arm.failure_rate, arm.refusal_rate, arm.fallback_rate)), _help_text(arm), _rest(arm))

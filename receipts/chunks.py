@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter, mul
 from typing import Any, NamedTuple
 
 import msgspec
@@ -74,25 +75,22 @@ def decode_rows(stream: Stream, data: bytes) -> list[Any]:
 
 def pack_stream(rows: Sequence[Row], bodies: Iterable[bytes | None]) -> PackedStream:
     data = encode_rows(rows)
-    entry = RowsEntry(digest_of(data), len(rows), locator(zip(map(item_of, rows), data.splitlines(), strict=True)))
+    items = map(attrgetter("id" if rows and isinstance(rows[0], ItemRow) else "item"), rows)
+    entry = RowsEntry(digest_of(data), len(rows), locator(items, data.split(b"\n")[:-1]))
     return PackedStream(entry, compress(data), pack_bodies(bodies))
 
 
 def pack_bodies(bodies: Iterable[bytes | None]) -> bytes:
-    data = b"\n".join([*(body or NO_BODY for body in bodies), b""])
+    data = b"\n".join([body or NO_BODY for body in bodies] + [b""])
     if len(data) > limits.BODIES_BYTES:
         raise BadInput(f"the records of one item pass the limit of {limits.BODIES_BYTES // limits.MIB} MiB")
     return compress(data)
 
 
-def locator(lines: Iterable[tuple[str, bytes]]) -> tuple[int, int]:
-    """Two sums over (item, row) whose changes, if one item's rows differ, stand in the ratio of that item's weight."""
-    plain = weighted = 0
-    for item, line in lines:
-        checksum = zlib.crc32(line)
-        plain += checksum
-        weighted += checksum * locator_weight(item)
-    return plain % LOCATOR_MODULUS, weighted % LOCATOR_MODULUS
+def locator(items: Iterable[str], lines: Iterable[bytes]) -> tuple[int, int]:
+    """Two sums over the rows whose changes, if one item's rows differ, stand in the ratio of that item's weight."""
+    checksums, weights = list(map(zlib.crc32, lines)), map(zlib.crc32, map(str.encode, items))
+    return sum(checksums) % LOCATOR_MODULUS, sum(map(mul, checksums, weights)) % LOCATOR_MODULUS
 
 
 def locator_weight(item: str) -> int:

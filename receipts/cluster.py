@@ -25,7 +25,7 @@ def cluster_work(address: str, *, wait: float = _WAIT_SECONDS) -> Iterator[Work]
     try:
         import distributed
     except ImportError:
-        raise BadInput("a scheduler needs Dask: pip install 'evalreceipts[cluster]'") from None
+        raise BadInput("a scheduler needs Dask: install this package's `cluster` extra") from None
     try:
         client: Any = distributed.Client(address, timeout=wait, set_as_default=False)  # type: ignore[no-untyped-call]
     except ValueError as error:

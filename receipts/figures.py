@@ -115,7 +115,8 @@ def _score(
         interval=_interval(whole, spread, measure) if spread else None,
         bounds=bounds,
         causes=dict(causes),
-        median_of_repeats=median(means) if len(repeats) > 1 and means else None,
+        # A judge that saw only a sample may have seen other items in each repeat.
+        median_of_repeats=median(means) if len(repeats) > 1 and means and not judge.sample else None,
         unaided=slices.get("unaided", {}).get("", Slice()),
         by_repeat=dict(sorted(repeats.items(), key=lambda pair: int(pair[0]))),
         by_tag={by.removeprefix("tag:"): groups for by, groups in slices.items() if by.startswith("tag:")},

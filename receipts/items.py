@@ -14,13 +14,14 @@ from evalreceipts.receipts.values import encode_value, is_text
 
 
 class Item(msgspec.Struct, frozen=True):
-    """`tags` are published even when the item is redacted. `salt` and `original_id` belong to sealed items."""
+    """`tags` are published even when the item is redacted."""
 
     id: str
     input: Any
     target: Any = None
     metadata: dict[Any, Any] = {}
     tags: dict[str, str] = {}
+    # Only a sealed item has these.
     salt: str = ""
     original_id: str = ""
 

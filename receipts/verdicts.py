@@ -27,7 +27,6 @@ class JudgeIdentity(msgspec.Struct, frozen=True, dict=True):
     """A judge is its content: `definition` holds whatever decides its verdicts, and `name` is only a label.
 
     `scale` is the worst and best value that it can give. `scales` overrides that for single criteria.
-    A `verbatim` definition is one that a replay rebuilds the judge from, so it is refused rather than scrubbed.
     """
 
     name: str
@@ -39,6 +38,7 @@ class JudgeIdentity(msgspec.Struct, frozen=True, dict=True):
     scales: dict[str, tuple[Number, Number]] = {}
     weights: dict[str, str] = {}
     sample: str = ""
+    # A replay rebuilds the judge from such a definition, so a credential in it is refused rather than scrubbed.
     verbatim: bool = False
 
     @cached_property

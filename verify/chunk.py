@@ -116,7 +116,12 @@ class Chunk(NamedTuple):
         """Name the item whose rows differ. That is a hint for a person: the digest has already decided."""
         entry = self._entry(stream)
         lines = _readable_lines(stream, data)
-        plain, weighted = (now - signed for now, signed in zip(locator(lines), entry.locator, strict=True))
+        plain, weighted = (
+            now - signed
+            for now, signed in zip(
+                locator([item for item, _ in lines], [line for _, line in lines]), entry.locator, strict=True
+            )
+        )
         if not plain and not weighted and len(lines) == data.count(b"\n") == entry.count:
             ids = [item for item, _ in lines]
             moved = [

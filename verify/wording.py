@@ -105,7 +105,7 @@ def lineage(
         return passed("lineage", "; ".join(told)), not_checked(
             "ancestors", f"no trusted key signed {', '.join(untrusted)}"
         )
-    return passed("lineage", "; ".join(told)), passed("ancestors", f"a trusted key signed each of the {len(ancestors)}")
+    return passed("lineage", "; ".join(told)), passed("ancestors", "a trusted key signed every ancestor")
 
 
 def verdicts(manifest: Manifest) -> Check:

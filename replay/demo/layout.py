@@ -28,7 +28,7 @@ class Layout:
 
     def __init__(self, folder: Path) -> None:
         self.task, self.public, self.private = folder / "task", folder / "public", folder / "private"
-        self.vault, self.ledger = self.private / "vault.age", self.public / "ledger"
+        self.vault, self.ledger = self.private / "set.vault", self.public / "ledger"
         self.private.mkdir(mode=0o700, parents=True)
         write_new(self.private / ".gitignore", b"*\n")
         write_new(folder / "README.md", (DATA / "README.md").read_bytes())

@@ -261,3 +261,12 @@ def test_keys_in_sandbox_commands_log_lines_and_failed_outputs_are_left_out(rece
     ]
     stored = repr(list(receipt_of(log).records()))
     assert secret not in stored and "Cornish" in stored
+
+
+def test_a_score_that_combines_epochs_has_no_median_of_repeats(receipt_of):
+    log = scored_log("g", "CI", {"reducer": "max", "metrics": {"mean": {"value": 0.5}}})
+    log["samples"].append({"id": 2, "epoch": 2, "input": "r", "scores": {"g": {"value": "I"}}})
+    assert {score.name: score.median_of_repeats for score in scores(receipt_of(log).manifest)} == {
+        "g": 0.5,
+        "g (max)": None,
+    }

@@ -32,8 +32,8 @@ _RECEIPTS_COMPLETE=fish_source receipts | source
 _API_HEAD = """# Python reference
 
 Generated from the code by `make docs`. These names, imported from the four packages themselves, are the public API.
-So are the members listed here, and the fields of the results that they lead to. Other members and deeper modules can change in
-any release. A class that is listed without a signature is not made by calling it. The guides show the functions in use.
+So are the members listed here, and the fields of the results that they lead to. Other members and deeper modules can
+change in any release. A class that is listed without a signature is not made by calling it.
 """
 
 
@@ -44,7 +44,7 @@ def schema(shape):
 def cli_page():
     parts = [_CLI_HEAD]
     for path, command in commands():
-        context = click.Context(command, info_name=path, terminal_width=110, max_content_width=110)
+        context = click.Context(command, info_name=path, terminal_width=110, help_option_names=["-h", "--help"])
         parts.append(f"{'##' if path.count(' ') < 2 else '###'} {path}\n\n```\n{command.get_help(context)}\n```\n")
     return "\n".join(parts)
 

@@ -21,7 +21,7 @@ INTERNAL = {
     "Attempt": "body record currency failure events verdicts",
     "CallFailed": "timed_out",
     "Item": "salt original_id",
-    "Judge": "covers questions",
+    "Judge": "covers questions portable",
     "JudgeIdentity": "blob scale_of entry verbatim weights sample",
     "Models": "price estimate check address",
     "PublicKey": "signed",
