@@ -13,7 +13,7 @@ from evalreceipts.receipts.canonical import SAFE_INTEGER
 from evalreceipts.receipts.digests import digest_of
 from evalreceipts.receipts.errors import BadInput, Tampered
 from evalreceipts.receipts.manifest import RowsEntry
-from evalreceipts.receipts.rows import AttemptRow, ItemRow, Row, Stream, VerdictRow, item_of
+from evalreceipts.receipts.rows import AttemptRow, ItemRow, Row, Stream, VerdictRow
 
 # The line of a body that is redacted, or that never existed.
 NO_BODY = b"null"
