@@ -12,6 +12,7 @@ from evalreceipts.receipts.bodies import ItemBody
 from evalreceipts.receipts.digests import body_digest
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.files import PathLike, new_file
+from evalreceipts.receipts.home import signing_key
 from evalreceipts.receipts.items import Item, item_from, item_record, require_name
 from evalreceipts.receipts.keys import SigningKey
 from evalreceipts.receipts.rows import ItemRow, Name
@@ -53,7 +54,7 @@ def read_item_vault(
     path: Path,
     take: Callable[[ItemRow, bytes, Item], object],
     *,
-    key: SigningKey | None,
+    key: SigningKey | PathLike | None,
     identities: Sequence[PathLike],
 ) -> str | None:
     """Give `take` each item's row, body and content. Returns the seed, if the set was drawn."""
@@ -71,12 +72,12 @@ def read_item_vault(
         row = ItemRow(id=line.id, tags=line.tags, body=body_digest(body))
         take(row, body, item_from(row, decode_value(body, ItemBody, f"an item in the vault {path}")))
 
-    read_vault(path, HOLDS, take_line, key=key, identities=identities)
+    read_vault(path, HOLDS, take_line, key=None if key is None else signing_key(key), identities=identities)
     return seeds[0] if seeds else None
 
 
 def export_items(
-    vault: PathLike, output: PathLike, *, key: SigningKey | None = None, identities: Sequence[PathLike] = ()
+    vault: PathLike, output: PathLike, *, key: SigningKey | PathLike | None = None, identities: Sequence[PathLike] = ()
 ) -> int:
     """Write the items as JSON Lines (mode 0600), with their own IDs and in their own order. Returns how many."""
     count = 0

@@ -36,7 +36,11 @@ _RECORDS = "SELECT row, body FROM sealed JOIN bodies ON bodies.rowid = sealed.ro
 
 
 def open_sealed_set(
-    commitment: Verified, vault: PathLike, *, identities: Sequence[PathLike] = (), key: SigningKey | None = None
+    commitment: Verified,
+    vault: PathLike,
+    *,
+    identities: Sequence[PathLike] = (),
+    key: SigningKey | PathLike | None = None,
 ) -> "OpenedSet":
     """Open the vault with `identities` or `key`, and check that it holds exactly what was committed to."""
     return OpenedSet(commitment, Path(vault), identities, key)
@@ -45,7 +49,9 @@ def open_sealed_set(
 class OpenedSet:
     """It is a `SealedSet`, for one run at a time."""
 
-    def __init__(self, commitment: Verified, vault: Path, identities: Sequence[PathLike], key: SigningKey | None):
+    def __init__(
+        self, commitment: Verified, vault: Path, identities: Sequence[PathLike], key: SigningKey | PathLike | None
+    ):
         self.commitment = commitment
         self.terms = commitment_terms(commitment.manifest, commitment.path)
         self._journal = scratch_journal(_SCHEMA)

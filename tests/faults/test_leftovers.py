@@ -17,6 +17,7 @@ from children import (
     no_nameless_files,
     pipe_closed,
     printing_to_a_full_disk,
+    streams_closed,
 )
 from commandline import receipts
 from histories import blank
@@ -168,6 +169,8 @@ def test_a_folder_that_is_filled_in_place_outlives_only_a_stop(error, kept):
     [
         (["key", "new", "k"], printing_to_a_full_disk, 2),
         (["key", "new", "k", "--json"], printing_to_a_full_disk, 2),
+        (["--help"], lambda: pipe_closed(1), 141),
+        (COMMIT, streams_closed, 0),
         (["key", "show"], lambda: pipe_closed(1, 2), 141),
         (["verify", "none.receipt"], lambda: pipe_closed(1, 2), 141),
         (["show", "none.receipt", "--json"], lambda: pipe_closed(1, 2), 2),

@@ -121,6 +121,13 @@ def pipe_closed(*descriptors):
 
 
 @contextmanager
+def streams_closed():
+    """What Python makes of `<&- >&- 2>&-`."""
+    sys.stdin = sys.stdout = sys.stderr = None
+    yield
+
+
+@contextmanager
 def printing_to_a_full_disk():
     os.dup2(os.open("/dev/full", os.O_WRONLY), 1)
     yield

@@ -91,12 +91,13 @@ _FILES = {
 
 
 def write_inputs(calls=CALLS, judge_model="fixture/echo"):
-    """Fill the current folder, by making each call once."""
+    """Fill the current folder, by making each call once. Returns what each printed, by its name."""
     for name, text in _FILES.items():
         Path(name).write_text(text)
     for name, rubric in (("one", "Pass if it is right."), ("two", "Pass if it is good.")):
         Path(f"{name}.toml").write_text(f'model = "{judge_model}"\nrubric = "{rubric}"\n')
     shutil.copytree(LOGS / "lm-eval", "logs")
+    results = {}
     for name, call in calls.items():
         if name == "stamp":
             Path("x.tsr").write_bytes(
@@ -107,4 +108,5 @@ def write_inputs(calls=CALLS, judge_model="fixture/echo"):
             Path("marks.csv").write_text("row,mark\n" + "".join(f"{code},pass\n" for code in codes))
         if call.within:
             shutil.copytree(call.within, name)
-        receipts(*call.words(name), expect=call.code)
+        results[name] = receipts(*call.words(name), expect=call.code)
+    return results
