@@ -30,7 +30,6 @@ from evalreceipts.receipts.importers.item_table import read_items
 from evalreceipts.receipts.items import Item, item_record
 from evalreceipts.receipts.keys import SigningKey
 from evalreceipts.sealing import commitment, vault
-from evalreceipts.sealing.commitment import commit
 from evalreceipts.sealing.draw import Pool, shares
 from evalreceipts.sealing.item_vault import export_items
 from evalreceipts.sealing.sealed_set import open_sealed_set
@@ -253,6 +252,6 @@ def test_each_stratum_gets_its_share_to_within_one(sizes, data):
 
 def test_a_vault_opens_with_the_path_of_its_key(here):
     receipts("key", "new", "lab")
-    commit([{"id": "q", "input": "?"}], "c.receipt", "c.age", procedure="chosen", key="lab")
+    commitment.commit([{"id": "q", "input": "?"}], "c.receipt", "c.age", procedure="chosen", key="lab")
     assert len(open_sealed_set(open_receipt("c.receipt", Trust()), "c.age", key="lab")) == 1
     assert export_items("c.age", "c.jsonl", key="lab") == 1
