@@ -30,7 +30,7 @@ def _show_arm(arm: ArmDrift) -> None:
     numbers = "same", "flipped up", "flipped down", "unscored", "difference", "95% interval", "items"
     rows = [
         (
-            score.name + ("" if score.same_judge else " (another judge)"),
+            score.name + ("" if score.same_judge else f" (against another judge, {score.parent_score})"),
             *(f"{count:,}" for count in (score.same, score.up, score.down)),
             score.unscored or "",
             "none" if score.difference is None else f"{score.difference:+.3f}",

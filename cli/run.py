@@ -18,6 +18,7 @@ from evalreceipts.cli.workers import working
 from evalreceipts.receipts.digests import short
 from evalreceipts.receipts.work import Work
 from evalreceipts.receipts.writer import Written
+from evalreceipts.replay.models.access import Models
 from evalreceipts.replay.models.estimates import Estimate
 from evalreceipts.replay.running.live import all_fixtures
 from evalreceipts.replay.running.mishaps import mishaps
@@ -61,7 +62,7 @@ def run(task_path: Path, contestants: tuple[str, ...], output: Path, **given: An
     task = load_task(task_path)
     with working() as work, _arguments(task, work, **given) as arguments:
         written = run_task(task, contestants, options.receipt_path(output, task.name), **arguments)
-    _give_notices(written)
+    _give_notices(written, arguments["models"])
 
     def show() -> None:
         _show_run(written)
@@ -122,7 +123,7 @@ def rerun(
     with working() as work, _arguments(task, work, **given) as arguments:
         parent = options.read_receipt(receipt, trust, work)
         written, drift = rerun_receipt(parent, contestants, path, task=task, **arguments)
-    _give_notices(written)
+    _give_notices(written, arguments["models"])
 
     def show() -> None:
         _show_run(written)
@@ -165,8 +166,8 @@ def _arguments(
         }
 
 
-def _give_notices(written: Written) -> None:
-    for line in mishaps(written):
+def _give_notices(written: Written, models: Models) -> None:
+    for line in mishaps(written, models.ceiling):
         notice(styled("Notice: ", "warn"), line)
 
 

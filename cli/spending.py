@@ -16,6 +16,7 @@ from evalreceipts.receipts.errors import BadInput
 from evalreceipts.replay.models.access import Models
 from evalreceipts.replay.models.estimates import Estimate
 from evalreceipts.replay.models.names import is_fixture
+from evalreceipts.verify.checks import counted
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -57,10 +58,12 @@ class Spending:
             data = {"dry_run": True, "written": [], **estimate.as_json()}
             options.reply(data, lambda: self._show(estimate))
         self.models.check(estimate.models)
+        for what in estimate.unmetered:
+            options.confirm(f"{what}, at an unknown cost. Go on?", yes=self.yes)
         if not estimate.paid_calls:
             return
         cost = "an unknown cost" if estimate.cost is None else f"about {_about(estimate.cost)}"
-        calls = f"{estimate.paid_calls:,} call{'s' * (estimate.paid_calls != 1)}"
+        calls = counted(estimate.paid_calls, "call")
         names = ", ".join(model for model in estimate.models if not is_fixture(model))
         for line in self._remarks(estimate):
             notice(styled("Notice: ", "warn"), line)

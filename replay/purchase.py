@@ -1,14 +1,13 @@
 """Get every reply that a rescore's model judges need, before any of the receipt is written."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from evalreceipts.receipts.bodies import ModelEvent
-from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.files import scratch_path
 from evalreceipts.receipts.journal import Journal, journal_path
 from evalreceipts.receipts.values import decode_value, encode_value
@@ -16,7 +15,10 @@ from evalreceipts.receipts.work import INLINE, Work
 from evalreceipts.replay.judges.bench import Bench, Replies
 from evalreceipts.replay.judges.protocol import Case, Cell, Reply
 from evalreceipts.replay.judging import cases_in
-from evalreceipts.replay.models import Caller, Estimate, Models
+from evalreceipts.replay.models import Caller, Estimate, Models, Request
+from evalreceipts.replay.models.estimates import SEALED_NOTICE
+from evalreceipts.replay.models.fixtures import Place
+from evalreceipts.replay.models.kept import add_unfinished
 from evalreceipts.verify.verified import Verified
 
 _SCHEMA = """
@@ -30,34 +32,21 @@ def estimate_calls(
     receipt: Verified, bench: Bench, models: Models, output: Path | None = None, work: Work = INLINE
 ) -> Estimate:
     """Calls that are kept beside `output` from an earlier try are left out. Nothing is written."""
-    estimate, kept = models.estimate(), 0
-    for judge in bench.unmetered:
-        if models.ceiling is not None:
-            raise BadInput(f"{judge.name} calls {judge.model} by its own means, so no budget can be kept")
-        estimate.note += f"{judge.name} calls {judge.model} by its own means, and those calls are not estimated. "
+    estimate = models.estimate(bench.unmetered)
     if not bench.asking:
         return estimate
-    with ExitStack() as stack:
-        caller = None
-        if output is not None and journal_path(output).exists():
-            caller = Caller(models, stack.enter_context(closing(Journal(journal_path(output), durable=True))))
+
+    def calls() -> Iterator[tuple[str, Request, Place]]:
         for index, case in _cases(receipt):
             work.report("Estimating", index / len(receipt.chunks))
-            for _, question, place in bench.calls(case):
-                if caller and caller.is_finished(question.model, question.request, place):
-                    kept += 1
-                else:
-                    estimate.add(question.model, question.request)
+            yield from ((question.model, question.request, place) for _, question, place in bench.calls(case))
+
+    add_unfinished(estimate, calls(), models, output)
     work.report("Estimating", 1)
-    currency = receipt.manifest.currency
-    notes = {
-        f"Finished calls kept from an earlier try: {kept:,}.": kept,
-        "These items are sealed, and their text will be sent to the judge's provider.": receipt.is_private,
-        f"The receipt is in {currency} and prices are in USD, so it will show their cost as unknown.": (
-            currency != _PRICED_IN
-        ),
-    }
-    estimate.note += " ".join(note for note, applies in notes.items() if applies)
+    if receipt.is_private:
+        estimate.remark(SEALED_NOTICE)
+    if (currency := receipt.manifest.currency) != _PRICED_IN:
+        estimate.remark(f"The receipt is in {currency} and prices are in USD, so it will show their cost as unknown.")
     return estimate
 
 

@@ -27,6 +27,7 @@ class _CheckerDefinition(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def checker(kind: str, name: str | None = None, /, **options: Any) -> Checker:
+    """A built-in checker of this kind, with its options."""
     if not isinstance(kind, str) or kind not in CHECKS:
         raise BadInput(f"there is no checker {kind!r:.60}; the checkers are {', '.join(CHECKS)}")
     return Checker(convert_settings(options, CHECKS[kind], f"the checker {kind}"), name)

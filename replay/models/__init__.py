@@ -1,9 +1,6 @@
 """Calling models: one request and reply for every provider, with prices, budgets, retries and resume."""
 
-from evalreceipts.replay.models.access import Models
-from evalreceipts.replay.models.caller import Caller
-from evalreceipts.replay.models.chat import Call, Generation, Reply, Request, ToolCall, ToolSpec
-from evalreceipts.replay.models.estimates import Estimate
-from evalreceipts.replay.models.prices import Price
+import lazy_loader
 
-__all__ = ["Call", "Caller", "Estimate", "Generation", "Models", "Price", "Reply", "Request", "ToolCall", "ToolSpec"]
+# The names stand in __init__.pyi, so that `show` can tell a model's family without importing the rest.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from evalreceipts.receipts.decimals import Number
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.files import PathLike
+from evalreceipts.receipts.verdicts import JudgeIdentity
 from evalreceipts.replay.models.endpoint import Address
 from evalreceipts.replay.models.estimates import Estimate
 from evalreceipts.replay.models.fixtures import Script
@@ -58,8 +59,16 @@ class Models:
     def price(self, model: str) -> Price | None:
         return self.own_prices[model] if model in self.own_prices and not is_fixture(model) else listed_price(model)
 
-    def estimate(self) -> Estimate:
-        return Estimate(self.price)
+    def estimate(self, unmetered: Iterable[JudgeIdentity] = ()) -> Estimate:
+        """`unmetered` judges reach a model by their own means, where no estimate or budget sees it."""
+        estimate = Estimate(self.price)
+        for judge in unmetered:
+            what = f"{judge.name} calls {judge.model} by its own means"
+            if self.ceiling is not None:
+                raise BadInput(f"{what}, so no budget can be kept")
+            estimate.unmetered.append(what)
+            estimate.remark(f"{what}, and those calls are not estimated.")
+        return estimate
 
     def check(self, models: Iterable[str]) -> None:
         """Refuse a bad name, a missing key or a budget that cannot be kept, before anything is spent."""

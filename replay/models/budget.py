@@ -1,4 +1,4 @@
-"""Stop before a ceiling is crossed. Each call first holds its estimate, so calls in flight count."""
+"""Stop before a ceiling is crossed. Each call first holds its estimate, and room for its worst case."""
 
 import threading
 from collections import Counter
@@ -11,7 +11,7 @@ import msgspec
 from evalreceipts.receipts.decimals import money_text
 from evalreceipts.receipts.errors import Stopped
 from evalreceipts.receipts.journal import Journal
-from evalreceipts.replay.models.estimates import CONTINGENCY
+from evalreceipts.replay.models.estimates import CONTINGENCY, Quote
 
 WHOLE = "the budget"
 _UPWARDS = Context(prec=6, rounding=ROUND_UP)
@@ -29,6 +29,8 @@ class Hold(NamedTuple):
     model: str
     estimate: Decimal
     amount: Decimal
+    # How much more than `amount` it could cost.
+    margin: Decimal
     accounts: tuple[str, ...]
 
 
@@ -48,6 +50,7 @@ class Budget:
         saved = journal.execute("SELECT value FROM facts WHERE name='spending'") if journal else []
         self._books = msgspec.json.decode(saved[0][0], type=_Books) if saved else _Books()
         self._flying: Counter[str] = Counter()
+        self._margins: dict[str, Decimal] = {}
         self._changed, self._saving = threading.Condition(), threading.Lock()
 
     @property
@@ -57,22 +60,15 @@ class Budget:
     def needed(self, model: str, estimate: Decimal) -> Decimal:
         return _UPWARDS.plus(estimate * self._books.overruns.get(model, 1) * CONTINGENCY)
 
-    def hold(self, model: str, estimate: Decimal, shares: Mapping[str, Decimal]) -> Hold:
+    def hold(self, model: str, quote: Quote, shares: Mapping[str, Decimal]) -> Hold:
         """Waits while calls in flight may yet leave room. `shares` are further ceilings, by name."""
-        ceilings = dict(shares) if self._ceiling is None else {**shares, WHOLE: self._ceiling}
-        committed = self._books.committed
+        ceilings = shares if self._ceiling is None else {**shares, WHOLE: self._ceiling}
         with self._changed:
-            while True:
-                amount = self.needed(model, estimate)
-                full = [name for name, most in ceilings.items() if amount and committed.get(name, 0) + amount > most]
-                # Until one reply has shown how good the estimates are, calls go one at a time.
-                untried = bool(ceilings and amount) and model not in self._books.overruns and self._flying[model]
-                if not full and not untried:
-                    break
-                if full and not self._flying[full[0]]:
-                    raise over_budget(full[0], ceilings[full[0]], committed.get(full[0], Decimal(0)), amount)
+            amount = self.needed(model, quote.expected)
+            while ceilings and amount and not self._has_room(model, quote, amount, ceilings):
                 self._changed.wait()
-            hold = Hold(model, estimate, amount, (WHOLE, *shares))
+                amount = self.needed(model, quote.expected)
+            hold = Hold(model, quote.expected, amount, max(quote.worst, amount) - amount, (WHOLE, *shares))
             self._post(hold, amount, flying=1)
         if ceilings:
             self.save()
@@ -105,21 +101,39 @@ class Budget:
         with self._changed:
             self._books.committed.pop(account, None)
             self._flying.pop(account, None)
+            self._margins.pop(account, None)
 
     def has_answered(self, model: str) -> bool:
         return model in self._books.overruns
+
+    def _has_room(self, model: str, quote: Quote, amount: Decimal, ceilings: Mapping[str, Decimal]) -> bool:
+        """Calls run together only if all their worst cases fit. Raises where waiting would not help."""
+        # Until one reply has shown how good the estimates are, calls go one at a time.
+        room = self.has_answered(model) or not self._flying[model]
+        worst = max(quote.worst, amount)
+        for name, ceiling in ceilings.items():
+            committed = self._books.committed.get(name, Decimal(0))
+            if self._flying[name]:
+                room &= committed + self._margins[name] + worst <= ceiling
+                continue
+            # A stop can be resumed, but a full share fails an attempt, so only the stop assumes the worst.
+            needed = worst if quote.capped and name == WHOLE else amount
+            if committed + needed > ceiling:
+                raise over_budget(name, ceiling, committed, needed)
+        return room
 
     def _post(self, hold: Hold, amount: Decimal, *, flying: int) -> None:
         self._flying[hold.model] += flying
         for account in hold.accounts:
             self._flying[account] += flying
+            self._margins[account] = self._margins.get(account, 0) + hold.margin * flying
             self._books.committed[account] = self._books.committed.get(account, 0) + amount
 
 
 def over_budget(account: str, ceiling: Decimal, spent: Decimal, needed: Decimal) -> OverBudget:
     advice = "; run the same command with a higher budget to go on" if account == WHOLE else ""
+    limit = f"{account} of ${money_text(ceiling)}"
+    what = f"stopped, as {limit} has been crossed" if spent > ceiling else f"stopped before {limit} would be crossed"
     return OverBudget(
-        f"stopped before {account} of ${money_text(ceiling)} would be crossed: ${money_text(spent)} is spent, "
-        f"and the next call could cost ${money_text(needed)}{advice}",
-        account,
+        f"{what}: ${money_text(spent)} is spent, and the next call could cost ${money_text(needed)}{advice}", account
     )

@@ -1,11 +1,10 @@
 """Call models for one piece of work: within its budget, with recorded retries, and never paying twice."""
 
 import json
-import random
 import threading
-from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Mapping
 from decimal import Decimal
+from itertools import chain
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -18,11 +17,12 @@ from evalreceipts.replay.models.access import Models, require_price
 from evalreceipts.replay.models.budget import Budget
 from evalreceipts.replay.models.chat import Call, Request
 from evalreceipts.replay.models.endpoint import Answer, Endpoint
-from evalreceipts.replay.models.estimates import estimated_tokens
+from evalreceipts.replay.models.estimates import Quote, quote
 from evalreceipts.replay.models.events import call_from, model_event
 from evalreceipts.replay.models.fixtures import Place, canned, fixture_event
 from evalreceipts.replay.models.kept import KeptCalls, call_key
 from evalreceipts.replay.models.names import is_fixture, split_model
+from evalreceipts.replay.models.outages import Outages, pause
 from evalreceipts.replay.models.prices import Price
 from evalreceipts.replay.models.threads import concurrently
 from evalreceipts.replay.models.wire import encode_request, wire_request
@@ -31,9 +31,6 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _RESUME = "Finished calls are kept: run the same command to go on"
-_LONGEST_WAIT = 120.0
-_FIRST_WAIT = 0.5
-_WORTH_RETRYING = ("unreachable", "broken", "timeout", "garbled", "busy")
 # The server may have done the work, and charged for it.
 _PERHAPS_BILLED = ("broken", "timeout", "garbled")
 
@@ -44,13 +41,11 @@ class Caller:
     def __init__(self, models: Models | None = None, journal: Journal | None = None) -> None:
         self.models = models or Models()
         self.budget = Budget(self.models.ceiling, journal)
-        # Calls that this process sent, and calls that it took from the journal.
-        self.made = self.resumed = 0
         self.kept = KeptCalls(journal, self.models)
         if self.models.ceiling is not None:
             self.budget.count_at_least(self.kept.cost())
         self._endpoints: dict[str, Endpoint] = {}
-        self._failures: Counter[str] = Counter()
+        self._outages = Outages(self.models, self.budget.has_answered)
         self._slots = threading.BoundedSemaphore(self.models.concurrency)
         self._lock = threading.Lock()
         self._halted = threading.Event()
@@ -63,7 +58,7 @@ class Caller:
         self._halted.set()
         for endpoint in self._endpoints.values():
             endpoint.close()
-        if self.made:
+        if self._endpoints:
             self.budget.save()
 
     def call(
@@ -81,8 +76,6 @@ class Caller:
             return call_from([fixture_event(model, body, lambda: script(request, place), seat)])
         key = call_key(model, encoded, place)
         if (events := self.kept.find(key)) is not None:
-            with self._lock:
-                self.resumed += 1
             return call_from(events)
         if shares or self.models.ceiling is not None:
             require_price(model, self.price(model))
@@ -90,8 +83,12 @@ class Caller:
             return self._send(model, body, encoded, key, seat, shares or {})
 
     def map(self, function: Callable[[T], R], tasks: Iterable[T], *, ordered: bool = True) -> Generator[R, None, None]:
-        """Run a function that makes calls on many tasks at once. Tasks are drawn only as results are taken."""
-        return concurrently(function, tasks, self.models.concurrency, self._halt, ordered=ordered)
+        """Run a function that makes calls on many tasks at once. Tasks are drawn only as results are taken.
+
+        After the last result it raises `Stopped` if every call to some model failed.
+        """
+        yield from concurrently(function, tasks, self.models.concurrency, self._halt, ordered=ordered)
+        self._stop_if(self._outages.at_the_end())
 
     def is_finished(self, model: str, request: Request, place: Place) -> bool:
         """Whether this call would be taken from the journal, and so belongs in no estimate."""
@@ -108,7 +105,8 @@ class Caller:
         self, model: str, body: dict[str, Any], encoded: bytes, key: str, seat: str, shares: Mapping[str, Decimal]
     ) -> Call:
         endpoint, price = self._endpoint(model), self.price(model)
-        estimate = price.of(estimated_tokens(body, encoded)) if price else Decimal(0)
+        bounded = bool(shares) or self.models.ceiling is not None
+        quoted = quote(price, body, encoded, with_worst=bounded) if price else Quote()
         events: list[Event] = []
 
         def event_for(answer: Answer) -> ModelEvent:
@@ -117,7 +115,7 @@ class Caller:
 
         def try_once() -> Answer:
             self._require_running()
-            hold = self.budget.hold(model, estimate, shares)
+            hold = self.budget.hold(model, quoted, shares)
             cost: Decimal | None = Decimal(0)
             answered = False
             try:
@@ -138,44 +136,23 @@ class Caller:
         def note_retry(state: tenacity.RetryCallState) -> None:
             events.append(RetryEvent(reason=_answer(state).error, wait_ms=round(state.upcoming_sleep * 1000, 3)))
 
-        answer = tenacity.Retrying(
-            retry=tenacity.retry_if_result(lambda answer: self._is_worth_retrying(model, answer, len(events))),
-            wait=_pause,
-            before_sleep=note_retry,
-            sleep=self._sleep,
-        )(try_once)
-        self._note_outcome(model, endpoint, answer)
+        # Most calls need one try, and are spared tenacity's bookkeeping.
+        if (answer := try_once()).fault:
+            answer = tenacity.Retrying(
+                retry=tenacity.retry_if_result(lambda last: self._outages.is_worth_retrying(model, last, len(events))),
+                wait=lambda state: pause(_answer(state), state.attempt_number),
+                before_sleep=note_retry,
+                sleep=self._sleep,
+            )(next, chain([answer], iter(try_once, None)))
+        self._stop_if(self._outages.note(model, endpoint, answer))
         if answer.reply is None:
             events.append(event_for(answer))
         return Call(answer.reply, events, answer.error)
 
-    def _is_worth_retrying(self, model: str, answer: Answer, retries: int) -> bool:
-        # A server that has never been there is most likely at another address.
-        absent = answer.fault == "unreachable" and retries and not self.budget.has_answered(model)
-        patient = retries < self.models.retries and (answer.wait or 0) <= _LONGEST_WAIT
-        return answer.fault in _WORTH_RETRYING and patient and not absent
-
-    def _note_outcome(self, model: str, endpoint: Endpoint, answer: Answer) -> None:
-        # Once a model has answered, a request that it turns down is that request's own fault.
-        counts = answer.fault not in ("rejected", "forbidden") or not self.budget.has_answered(model)
-        with self._lock:
-            self.made += 1
-            failures = self._failures[model] = self._failures[model] + counts if answer.fault else 0
-        where = f"{model} at {endpoint.route}"
-        if answer.fault == "denied" or (answer.fault == "forbidden" and counts):
-            variable = self.models.address(split_model(model)[0]).key_variable
-            why = f"{where} answered {answer.error.rstrip('.')}. Check the key in {variable}, the URL and the name"
-        elif answer.fault == "unreachable":
-            why = f"{where} cannot be reached ({answer.error})"
-        elif answer.fault == "busy" and (answer.wait or 0) > _LONGEST_WAIT:
-            why = f"{where} asks for a wait of {answer.wait:,.0f} s ({answer.error})"
-        elif answer.fault and 0 < self.models.max_failures <= failures:
-            why = f"{failures} calls in a row to {where} failed ({answer.error}); --max-failures 0 records them all"
-        else:
-            return
-        stop = Stopped(f"{why}. {_RESUME}")
-        self._halt(stop)
-        raise stop
+    def _stop_if(self, why: str) -> None:
+        if why:
+            self._halt(stop := Stopped(f"{why}. {_RESUME}"))
+            raise stop
 
     def _endpoint(self, model: str) -> Endpoint:
         provider = split_model(model)[0]
@@ -202,9 +179,3 @@ def _answer(state: tenacity.RetryCallState) -> Answer:
     assert state.outcome is not None
     answer: Answer = state.outcome.result()
     return answer
-
-
-def _pause(state: tenacity.RetryCallState) -> float:
-    asked = _answer(state).wait
-    backoff = _FIRST_WAIT * 2.0 ** min(state.attempt_number - 1, 6) * random.uniform(0.75, 1)
-    return backoff if asked is None else asked

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Annotated, Any
 
 import msgspec
@@ -94,6 +95,10 @@ class Call(msgspec.Struct, frozen=True):
     @property
     def timed_out(self) -> bool:
         return self.error.startswith("timeout")
+
+    def detached(self) -> "Call":
+        """For a solver, which may change a reply's tool arguments. Those can be part of the raw response."""
+        return deepcopy(self) if self.reply and (self.reply.tool_calls or self.reply.thinking) else self
 
 
 def user(text: str) -> Message:

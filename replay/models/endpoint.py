@@ -1,6 +1,5 @@
 """One try at a provider's server, through its official SDK. The SDK's own retries are off, so that each is recorded."""
 
-import json
 import math
 import os
 import time
@@ -13,12 +12,11 @@ from urllib.parse import urlsplit
 from evalreceipts.receipts.attempt import milliseconds_since
 from evalreceipts.receipts.credentials import KnownSecrets, scrub_text
 from evalreceipts.replay.models.chat import Reply
-from evalreceipts.replay.models.replies import is_shallow, read_reply
+from evalreceipts.replay.models.replies import parse_response, read_reply
 
 Fault = Literal["unreachable", "broken", "timeout", "garbled", "busy", "rejected", "forbidden", "denied"]
 
 _CONNECT_SECONDS = 5.0
-_DEEPEST_RESPONSE = 150
 # The SDKs insist on a key, and would otherwise look for one of their own.
 _NO_KEY = "none"
 
@@ -52,7 +50,7 @@ class Answer(NamedTuple):
 
 class Endpoint:
     def __init__(self, address: Address, timeout: float) -> None:
-        self.route = address.route
+        self.route, self.key_variable = address.route, address.key_variable
         self._timeout = timeout
         self._secrets = KnownSecrets([address.key])
         anthropic = address.provider == "anthropic"
@@ -97,14 +95,7 @@ class Endpoint:
         return omitted | {"Authorization": f"Bearer {address.key or _NO_KEY}"}
 
     def _parsed(self, raw: bytes) -> Any:
-        raw = self._secrets.remove(raw)
-        try:
-            value = json.loads(raw)
-            if raw.count(b"[") + raw.count(b"{") < _DEEPEST_RESPONSE or is_shallow(value, _DEEPEST_RESPONSE):
-                return value
-        except (ValueError, RecursionError):
-            pass
-        return raw.decode(errors="surrogateescape")
+        return parse_response(self._secrets.remove(raw))
 
     def _refusal(self, response: Any, latency: float) -> Answer:
         status, body = response.status_code, self._parsed(response.content)

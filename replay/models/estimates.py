@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -16,15 +16,40 @@ from evalreceipts.replay.models.wire import encode_request, wire_request
 CONTINGENCY = Decimal("1.25")
 # Assumed of a reply that has no `max_tokens`.
 USUAL_OUTPUT = 1024
+# What a budget leaves room for while such a call runs beside others.
+_LONG_OUTPUT = 32_768
 # English prose has about four; code and numbers have fewer.
 _BYTES_PER_TOKEN = 3
+
+SEALED_NOTICE = "These items are sealed, and their text will be sent to the provider."
 
 
 def estimated_tokens(body: dict[str, Any], encoded: bytes) -> Tokens:
     """The prompt by its size, and the reply at its limit."""
+    return Tokens(fresh=len(encoded) // _BYTES_PER_TOKEN + 1, output=_reply_limit(body) or USUAL_OUTPUT)
+
+
+class Quote(NamedTuple):
+    """What one try is expected to cost, and the most that it can. Unless it is `capped`, that most is a guess."""
+
+    expected: Decimal = Decimal(0)
+    worst: Decimal = Decimal(0)
+    capped: bool = False
+
+
+def quote(price: Price, body: dict[str, Any], encoded: bytes, *, with_worst: bool) -> Quote:
+    expected = price.of(estimated_tokens(body, encoded))
+    if not with_worst:
+        return Quote(expected)
+    # No token is shorter than a byte, and writing to a cache can cost more than plain input.
+    limit = _reply_limit(body)
+    most = Tokens(fresh=len(encoded), output=limit or _LONG_OUTPUT)
+    return Quote(expected, max(price.of(most), price.of(most, cache_writes=most.fresh)), limit is not None)
+
+
+def _reply_limit(body: dict[str, Any]) -> int | None:
     limit = body.get("max_completion_tokens") or body.get("max_tokens")
-    output = limit if type(limit) is int and limit > 0 else USUAL_OUTPUT
-    return Tokens(fresh=len(encoded) // _BYTES_PER_TOKEN + 1, output=output)
+    return limit if type(limit) is int and limit > 0 else None
 
 
 class ModelEstimate(msgspec.Struct):
@@ -41,7 +66,14 @@ class Estimate:
     def __init__(self, price_of: Callable[[str], Price | None]) -> None:
         self.models: dict[str, ModelEstimate] = {}
         self.note = ""
+        # A sentence for each judge whose calls are not in the estimate.
+        self.unmetered: list[str] = []
+        # Whether some paid call sets no limit on its reply.
+        self.uncapped = False
         self._price_of = price_of
+
+    def remark(self, sentence: str) -> None:
+        self.note = f"{self.note} {sentence}".lstrip()
 
     def add(self, model: str, request: Request, times: int = 1) -> Decimal | None:
         """Returns the estimate for one such call."""
@@ -49,6 +81,7 @@ class Estimate:
         tokens = estimated_tokens(body, encode_request(body))
         line = self.models.get(model) or self.models.setdefault(model, ModelEstimate(model, self._price_of(model)))
         line.calls += times
+        self.uncapped |= _reply_limit(body) is None and not is_fixture(model)
         line.tokens += Tokens(fresh=tokens.fresh * times, output=tokens.output * times)
         if line.price is None:
             return None

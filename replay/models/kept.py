@@ -1,7 +1,10 @@
 """What a resume needs from the journal: the replies that were paid for, and the prices that they were costed at."""
 
 import threading
+from collections.abc import Iterable
+from contextlib import ExitStack, closing
 from decimal import Decimal
+from pathlib import Path
 
 import msgspec
 
@@ -9,15 +12,37 @@ from evalreceipts.receipts.bodies import Event, ModelEvent
 from evalreceipts.receipts.decimals import exact_sum
 from evalreceipts.receipts.digests import digest_of
 from evalreceipts.receipts.errors import BadInput
-from evalreceipts.receipts.journal import Journal
+from evalreceipts.receipts.journal import Journal, journal_path
 from evalreceipts.receipts.values import decode_value, encode_value
 from evalreceipts.replay.models.access import Models
+from evalreceipts.replay.models.chat import Request
+from evalreceipts.replay.models.estimates import Estimate
 from evalreceipts.replay.models.fixtures import Place
 from evalreceipts.replay.models.prices import Price
+from evalreceipts.replay.models.wire import encode_request, wire_request
 
 
 def call_key(model: str, request: bytes, place: Place) -> str:
     return digest_of(encode_value([model, *place]) + request)
+
+
+def add_unfinished(
+    estimate: Estimate, calls: Iterable[tuple[str, Request, Place]], models: Models, output: Path | None
+) -> int:
+    """Leaves out the calls that an earlier try kept beside `output`, and returns their number. Nothing is written."""
+    finished = 0
+    with ExitStack() as stack:
+        kept = None
+        if output is not None and journal_path(output).exists():
+            kept = KeptCalls(stack.enter_context(closing(Journal(journal_path(output), durable=True))), models)
+        for model, request, place in calls:
+            if kept and kept.find(call_key(model, encode_request(wire_request(model, request)), place)):
+                finished += 1
+            else:
+                estimate.add(model, request)
+    if finished:
+        estimate.remark(f"Finished calls kept from an earlier try: {finished:,}.")
+    return finished
 
 
 class KeptCalls:
@@ -26,6 +51,8 @@ class KeptCalls:
         self._models = models
         self._lock = threading.Lock()
         self._prices: dict[str, Price | None] = {}
+        # A place is asked for once in a sitting, so a journal that began empty need not be searched.
+        self._resuming = journal is not None and not journal.is_empty("calls")
         if journal is None:
             return
         for name, value in journal.execute("SELECT name, value FROM facts WHERE name GLOB 'price *'"):
@@ -38,7 +65,9 @@ class KeptCalls:
                 )
 
     def find(self, key: str) -> list[Event] | None:
-        found = self._journal.execute("SELECT value FROM calls WHERE key=?", (key,)) if self._journal else []
+        if self._journal is None or not self._resuming:
+            return None
+        found = self._journal.execute("SELECT value FROM calls WHERE key=?", (key,))
         return decode_value(found[0][0], list[Event], "a call in the journal") if found else None
 
     def keep(self, key: str, events: list[Event]) -> None:

@@ -10,6 +10,18 @@ from evalreceipts.replay.models.chat import Reply, ToolCall
 
 _MOST_TOKENS = 2**32
 _DEEPEST_ARGUMENTS = 100
+_DEEPEST_RESPONSE = 150
+
+
+def parse_response(raw: bytes) -> Any:
+    """The JSON value, or else the text, so that whatever a server sends can be stored."""
+    try:
+        value = json.loads(raw)
+        if raw.count(b"[") + raw.count(b"{") < _DEEPEST_RESPONSE or is_shallow(value, _DEEPEST_RESPONSE):
+            return value
+    except (ValueError, RecursionError):
+        pass
+    return raw.decode(errors="surrogateescape")
 
 
 def read_reply(response: Any) -> Reply | None:

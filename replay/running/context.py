@@ -57,13 +57,15 @@ class SolverError(Exception):
 
 
 class CallFailed(SolverError):
+    """A model call failed after its retries, or a budget left no room for it."""
+
     def __init__(self, call: Call) -> None:
         super().__init__(call.error)
         self.timed_out = call.timed_out
 
 
 class ToolFailed(SolverError):
-    pass
+    """A tool raised an exception, or is not permitted."""
 
 
 class StepLimit(SolverError):

@@ -124,9 +124,14 @@ class _ArmPair:
         return self._drift
 
 
-def _likeness(pair: tuple[ScoreColumn, ScoreColumn]) -> tuple[bool, bool, int]:
+def _likeness(pair: tuple[ScoreColumn, ScoreColumn]) -> tuple[int, ...]:
     was, now = pair
-    return was.judge.digest == now.judge.digest, was.judge.name == now.judge.name, was.column
+    return (
+        was.judge.digest == now.judge.digest,
+        was.judge.name == now.judge.name,
+        was.judge.basis == now.judge.basis,
+        was.column,
+    )
 
 
 def _count(score: ScoreDrift, before: Value, after: Value) -> bool:

@@ -18,7 +18,7 @@ from evalreceipts.receipts.items import Item
 from evalreceipts.receipts.journal import journal_path
 from evalreceipts.receipts.keys import SigningKey
 from evalreceipts.receipts.manifest import Task as TaskName
-from evalreceipts.receipts.plan import Arm
+from evalreceipts.receipts.plan import Arm, Plan
 from evalreceipts.receipts.recorder import Recorder
 from evalreceipts.receipts.rows import Cause
 from evalreceipts.receipts.work import Work
@@ -27,14 +27,17 @@ from evalreceipts.replay.judges.bench import Bench, Replies, case_or_cause
 from evalreceipts.replay.judges.protocol import Case
 from evalreceipts.replay.models.access import Models
 from evalreceipts.replay.models.caller import Caller
-from evalreceipts.replay.models.estimates import Estimate
+from evalreceipts.replay.models.estimates import SEALED_NOTICE, Estimate
 from evalreceipts.replay.models.names import is_fixture
 from evalreceipts.replay.models.prices import PRICES
+from evalreceipts.replay.running.ceilings import ceilings_of
 from evalreceipts.replay.running.conditions import Conditions, as_stored
 from evalreceipts.replay.running.context import Solver
 from evalreceipts.replay.running.estimating import estimate_attempts
-from evalreceipts.replay.running.live import LiveWorld, all_fixtures
+from evalreceipts.replay.running.foresight import require_kept
+from evalreceipts.replay.running.live import LiveWorld, all_fixtures, models_of
 from evalreceipts.replay.running.tools import Tool
+from evalreceipts.verify.contract import Rules
 
 Approve = Callable[[Estimate], None]
 
@@ -78,6 +81,18 @@ class Job:
         self.items = list(map(_as_stored, self.items))
         self._arms = {arm.name: arm for arm in self.arms}
         self._judge_models = [judge.model for judge in self.bench.identities if judge.model]
+        rules = self._agreed_rules(self.contract) if self.contract else None
+        called = {*self._judge_models, *(model for arm in self.arms for model in models_of(arm))}
+        self._ceilings = ceilings_of(
+            self.conditions, self.models, rules and rules.budget, called, metered=not self.bench.unmetered
+        )
+        self.models = self._ceilings.models
+
+    def _agreed_rules(self, contract: Lineage) -> Rules:
+        judges = tuple(judge.entry(0, None) for judge in self.bench.identities)
+        plan = Plan(arms=tuple(self.arms), repeats=tuple(range(1, self.repeats + 1)), judges=judges)
+        commitment = self.sealed_set.commitment if self.sealed_set else None
+        return require_kept(contract, commitment, self.task, plan, self.conditions)
 
     def estimate(self, is_done: Callable[[Item, str, int], bool] = lambda *_: False) -> Estimate:
         """It fills in every prompt, so a fault in the template is found before any spend."""
@@ -87,7 +102,10 @@ class Job:
             for item in self.items
             for arm in self.arms
         )
-        return estimate_attempts(left, self.conditions, self.bench, self.models)
+        estimate = estimate_attempts(left, self.conditions, self.bench, self._ceilings)
+        if self.sealed_set and estimate.paid_calls:
+            estimate.remark(SEALED_NOTICE)
+        return estimate
 
     def run(self, path: Path, key: SigningKey | PathLike | None, approve: Approve | None, work: Work) -> Written:
         require_free(path, sealed=self.sealed_set is not None)
@@ -157,7 +175,7 @@ class Job:
 
     def _make(self, attempt: Attempt, caller: Caller) -> _Made | None:
         item, arm = attempt.item, self._arms[attempt.arm]
-        body = LiveWorld(caller, self.conditions, self.tools, item, arm, attempt.repeat).play(self.solver)
+        body = LiveWorld(caller, self.conditions, self.tools, self._ceilings.shares, attempt, arm).play(self.solver)
         if body is None:
             return None
         case = case_or_cause(item, body, arm.name, attempt.repeat)

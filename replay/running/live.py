@@ -3,16 +3,14 @@
 import time
 from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
-from decimal import Decimal
 from typing import Any, TypeVar
 
 import msgspec
 
-from evalreceipts.receipts.attempt import describe_error, milliseconds_since
+from evalreceipts.receipts.attempt import Attempt, describe_error, milliseconds_since
 from evalreceipts.receipts.bodies import AttemptBody, Event, ModelEvent, NoteEvent, ToolEvent
 from evalreceipts.receipts.credentials import scrub_text
 from evalreceipts.receipts.errors import ReceiptError, Stopped
-from evalreceipts.receipts.items import Item
 from evalreceipts.receipts.plan import Arm
 from evalreceipts.receipts.values import decode_value, encode_value
 from evalreceipts.replay.models.budget import WHOLE, OverBudget
@@ -20,6 +18,7 @@ from evalreceipts.replay.models.caller import Caller
 from evalreceipts.replay.models.chat import Call, Request
 from evalreceipts.replay.models.kept import call_key
 from evalreceipts.replay.models.names import is_fixture
+from evalreceipts.replay.running.ceilings import Share
 from evalreceipts.replay.running.conditions import Conditions, as_shown, as_stored
 from evalreceipts.replay.running.context import OVER_BUDGET, RANDOM, Context, Solver
 from evalreceipts.replay.running.solving import solve
@@ -46,16 +45,22 @@ class LiveWorld:
     """Tool results and readings are journalled like replies: a resume must send the same requests to find them."""
 
     def __init__(
-        self, caller: Caller, conditions: Conditions, tools: Mapping[str, Tool], item: Item, arm: Arm, repeat: int
+        self,
+        caller: Caller,
+        conditions: Conditions,
+        tools: Mapping[str, Tool],
+        shares: Mapping[str, Share],
+        attempt: Attempt,
+        arm: Arm,
     ) -> None:
         self._caller, self._conditions, self._tools = caller, conditions, tools
-        self._item, self._arm, self._repeat = item, arm, repeat
+        self._item, self._arm, self._repeat = attempt.item, arm, attempt.repeat
         self._events: list[Event] = []
         self._steps = 0
         self._stop: ReceiptError | None = None
         self._paid = not all_fixtures([arm])
-        self._accounts = {"attempt": ascii((item.id, arm.name, repeat)), "contestant": ascii((arm.name,))}
-        self._shares = {self._accounts[key]: Decimal(amount) for key, amount in conditions.config.budget.items()}
+        self._accounts = {"attempt": ascii((self._item.id, arm.name, self._repeat)), "contestant": ascii((arm.name,))}
+        self._shares = {self._accounts[key]: share.amount for key, share in shares.items()}
         self._contestant_spent = False
 
     def play(self, solver: Solver | None) -> AttemptBody | None:
@@ -83,8 +88,7 @@ class LiveWorld:
             self._contestant_spent |= whose == "contestant"
             call = over_budget_call(NoteEvent(name=OVER_BUDGET, data=whose))
         self._events += call.events
-        # A reply can share its tool arguments with the raw response, and the solver may change them.
-        return deepcopy(call) if call.reply and (call.reply.tool_calls or call.reply.thinking) else call
+        return call.detached()
 
     def tool(self, name: str, arguments: Any, seat: str) -> ToolEvent:
         def run() -> ToolEvent:

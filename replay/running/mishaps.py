@@ -1,7 +1,10 @@
 """What went wrong in a run, for the person who made it."""
 
 from collections import Counter
+from decimal import Decimal
 
+from evalreceipts.receipts.accounts import landed_cost
+from evalreceipts.receipts.decimals import money_text
 from evalreceipts.receipts.rows import FAILURES, describe
 from evalreceipts.receipts.writer import Written
 from evalreceipts.verify.breaches import check_contract
@@ -11,14 +14,16 @@ from evalreceipts.verify.verified import Verified
 from evalreceipts.verify.verifier import open_receipt
 
 
-def mishaps(written: Written) -> list[str]:
-    """One line each for failed attempts, attempts that never ran, and a breach of the contract."""
+def mishaps(written: Written, budget: Decimal | None = None) -> list[str]:
+    """One line each for failed attempts, attempts that never ran, a crossed budget and a breach of the contract."""
     manifest = written.manifest
     counts: Counter[str] = Counter()
     for total in manifest.summary.attempts:
         if total.of in (*FAILURES, "not_run"):
             counts["not_run" if total.of == "not_run" else "failed"] += int(total.sum)
     lines = []
+    if budget is not None and Decimal(cost := landed_cost(manifest).total or 0) > budget:
+        lines.append(f"the landed cost of ${cost} is over the budget of ${money_text(budget)}")
     if counts["not_run"]:
         lines.append(f"{counted(counts['not_run'], 'attempt')} did not run, as a contestant's budget was used up")
     if counts["failed"] or manifest.parent("contract"):

@@ -48,6 +48,7 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def load_task(path: PathLike) -> Task:
+    """Read and check a task file. This runs the Python files that it names."""
     path = Path(path)
     keys = read_toml(path)
     for key in keys.keys() & set(Generation.__struct_fields__) - set(_File.__struct_fields__):

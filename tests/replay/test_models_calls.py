@@ -14,8 +14,7 @@ from evalreceipts.receipts.bodies import ModelEvent, RetryEvent
 from evalreceipts.receipts.errors import BadInput, Stopped
 from evalreceipts.receipts.rows import Tokens
 from evalreceipts.receipts.values import encode_value
-from evalreceipts.replay.models import Caller, Generation, Models, Reply, Request, ToolCall, ToolSpec
-from evalreceipts.replay.models import caller as caller_module
+from evalreceipts.replay.models import Caller, Generation, Models, Reply, Request, ToolCall, ToolSpec, outages
 from evalreceipts.replay.models.chat import system, tool_result, user
 from evalreceipts.replay.models.endpoint import retry_after
 from evalreceipts.replay.models.events import call_from
@@ -26,7 +25,7 @@ HELLO = Request([system("Be brief."), user("Hello")], Generation(max_tokens=50))
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(caller_module, "_FIRST_WAIT", 0.001)
+    monkeypatch.setattr(outages, "_FIRST_WAIT", 0.001)
     with ModelServer() as server:
         yield server.serve(monkeypatch)
 

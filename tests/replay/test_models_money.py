@@ -1,5 +1,7 @@
 """Tokens, prices, budgets and resume."""
 
+import subprocess
+import sys
 from contextlib import closing
 from decimal import Decimal
 
@@ -152,6 +154,31 @@ def test_the_budget_learns_when_its_estimates_are_too_low(server, tmp_path):
         assert server.count == 2
 
 
+def test_a_prompt_with_a_token_for_every_byte_does_not_cross_the_budget(server, tmp_path):
+    # Estimated at $3.60, and it costs $10.
+    prices, dense = {"openai/m": Price(input="10000", output="0")}, Request([user("7" * 1000)], ASK.generation)
+    server.script, server.delay = [Say("ok", usage=(1, 1)), Say("ok", usage=(1000, 1))], 0.05
+    with pytest.raises(Stopped, match=r"stopped before .* \$20\.01 is spent"):
+        work(tmp_path, request=dense, prices=prices, budget=25, concurrency=16)
+    assert server.count == 3
+
+
+def test_replies_with_no_limit_go_one_at_a_time_near_the_budget(server, tmp_path):
+    # Estimated at $10.24. The first costs $1, and every other $200.
+    server.script, server.delay = [Say("ok", usage=(10, 100)), Say("ok", usage=(10, 20_000))], 0.05
+    with pytest.raises(Stopped, match=r"stopped before .* \$201\.00 is spent"):
+        work(tmp_path, request=Request(ASK.messages), budget=300, concurrency=16)
+    assert (server.count, server.peak) == (2, 1)
+    assert len(work(tmp_path, request=Request(ASK.messages), budget=10_000, concurrency=16)) == 20
+    assert server.peak > 1
+
+
+def test_a_budget_that_one_long_reply_crossed_says_so(server, tmp_path):
+    server.script = Say("ok", usage=(10, 20_000))
+    with pytest.raises(Stopped, match=r"\$100\.00 has been crossed: \$200\.00 is spent"):
+        work(tmp_path, request=Request(ASK.messages), budget=100)
+
+
 def test_a_budget_that_is_first_set_at_a_resume_counts_the_earlier_calls(server, tmp_path):
     work(tmp_path, count=4)
     with closing(Journal(tmp_path / "j", durable=True)) as journal:
@@ -186,6 +213,11 @@ def test_an_estimate_with_an_unpriced_model_is_unknown():
     assert (estimate.paid_calls, estimate.cost, estimate.with_contingency) == (3, 3, Decimal("3.75"))
     estimate.add("vllm/m", ASK)
     assert estimate.as_json()["cost"]["total"] is None
+
+
+def test_telling_a_family_imports_nothing_that_calls_models():
+    code = "import sys, evalreceipts.replay.judges.families; sys.exit('evalreceipts.replay.models.chat' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
 def test_a_family_is_told_by_the_name_and_not_by_the_route():

@@ -48,6 +48,14 @@ def test_a_rerun_sends_every_request_again_from_the_receipt_alone(server):
     receipts("verify", "again.receipt")
 
 
+def test_a_new_checker_is_set_against_the_parents_checker_and_not_its_model_judge():
+    Path("later.toml").write_text('model = "fixture/echo"\nrubric = "Is it right?"\n')
+    write_task(judges=["includes", "later.toml"])
+    run()
+    [score] = rerun("--judge", "exact", "--json").json["drift"]["arms"][0]["scores"]
+    assert (score["name"], score["parent_score"], score["same_judge"], score["same"]) == ("exact", "includes", False, 3)
+
+
 def test_it_reports_flips_the_paired_difference_and_another_served_model_and_route():
     write_task(items=10)
     run()

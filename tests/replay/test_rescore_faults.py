@@ -82,6 +82,12 @@ def test_a_dead_endpoint_stops(server):
     assert written() == []
 
 
+def test_a_few_calls_that_all_fail_stop_too(server):
+    server.script = Status(500)
+    assert "every call to openai/m" in judged("--yes", "--retries", 0, expect=4).err
+    assert (server.count, written()) == (4, [])
+
+
 def test_nothing_is_called_in_a_dry_run_or_without_consent(server):
     estimate = judged("--dry-run", "--prices", "prices.toml").json
     assert (estimate["calls"], estimate["cost"]["total"], estimate["cost"]["with_contingency"]) == (4, "0.40", "0.50")

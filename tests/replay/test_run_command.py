@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from commandline import RECEIPTS, receipts
-from model_server import HANG, KEY, ModelServer, Say, Status
+from model_server import DROP, GARBAGE, HANG, KEY, ModelServer, Say, Status
 from tasks import MODEL, attempts, opened, right_answer, write_task
 
 RUN = ("run", "task.toml", "--model", MODEL, "-o", "run.receipt")
@@ -129,6 +129,15 @@ def test_the_runs_budget_stops_it_and_a_higher_one_resumes_it(server):
     assert (receipts(*RUN, *PRICED, "--json").json["cost"]["total"], server.count) == ("6.00", 6)
 
 
+def test_a_last_reply_with_no_limit_that_crosses_the_budget_is_told(server):
+    server.script = Say("ok", usage=(1, 5000))
+    write_task(items=1)
+    told = receipts(*RUN, *PRICED, "--budget", 20).err
+    assert "sets no `generation.max_tokens`" in told and "$50.00 is over the budget of $20.00" in told
+    limited = "run task.toml --model anthropic/claude-sonnet-4-5 -o other.receipt --budget 20 --dry-run"
+    assert "max_tokens" not in receipts(*limited.split()).out
+
+
 def test_an_attempts_budget_ends_that_attempt(server):
     server.script = lambda asked: Say("<1>", tools=[("add", {"a": 1})] * (asked.text != "Say 1."), usage=(1, 100))
     write_task("tools = ['tools.py:add']\n[generation]\nmax_tokens = 100\n[budget]\nattempt = 3", items=2)
@@ -152,6 +161,36 @@ def test_an_outage_is_not_scored(server):
     assert "10 calls in a row" in receipts(*RUN, "--yes", "--retries", 0, "--concurrency", 1, expect=4).err
     server.script = right_answer
     assert (receipts(*RUN, "--yes", "--json").json["scores"][0]["mean"], server.count) == (1, 30)
+
+
+@pytest.mark.parametrize("fault", [Status(503), Status(400), HANG])
+def test_a_small_run_in_which_no_call_succeeds_is_not_signed(server, fault):
+    write_task()
+    server.script, flags = fault, ("--yes", "--retries", 0, "--timeout", 0.2 if fault is HANG else 30)
+    assert "every call to" in receipts(*RUN, *flags, expect=4).err
+    assert not list(Path().glob("run.*"))
+    assert receipts(*RUN, *flags, "--max-failures", 0, "--json").json["scores"][0]["mean"] == 0
+
+
+def test_an_outage_at_a_resume_is_not_scored_however_little_is_left(server):
+    write_task()
+    server.script = ["<0>", "<1>", Status(401), Status(503), "<2>"]
+    for _ in range(2):
+        receipts(*RUN, "--yes", "--retries", 0, "--concurrency", 1, expect=4)
+    assert receipts(*RUN, "--yes", "--json").json["scores"][0]["mean"] == 1
+
+
+@pytest.mark.parametrize(("fault", "billed"), [(DROP, True), (GARBAGE, True), (HANG, True), (Status(500, 0), False)])
+@pytest.mark.parametrize("retries", [0, 1])
+def test_a_try_that_may_have_been_billed_makes_the_cost_a_floor(server, fault, billed, retries):
+    write_task(items=2)
+    server.script = ["<0>", fault, "<1>"]
+    flags = "--retries", retries, "--concurrency", 1, "--timeout", 1 if fault is HANG else 30
+    ran = receipts(*RUN, "--yes", *flags, "--json").json
+    row = attempts()[1].row
+    assert (any(cost.basis == "unknown" for cost in row.costs), row.tokens_partial) == (billed, billed)
+    assert not retries or (ran["cost"]["at_least"], ran["tokens"]["at_least"]) == (billed, billed)
+    receipts("replay", "run.receipt")
 
 
 def test_a_resume_under_other_conditions_is_refused(server):
@@ -209,10 +248,3 @@ def test_the_harness_binds_source_commit_and_packages(server):
     receipts(*RUN[:-1], "later.receipt", "--yes")
     assert opened("later.receipt").component("harness")["git"]["dirty"]
     assert receipts("diff", "run.receipt", "later.receipt", "--json").json["changed"] == ["harness"]
-
-
-def test_a_breach_of_the_contract_is_told(server):
-    write_task()
-    Path("rules.toml").write_text('name = "rules"\nrepeats = 3\n')
-    receipts("contract", "freeze", "rules.toml", "-o", "rules.receipt")
-    assert "in breach" in receipts(*RUN, "--yes", "--contract", "rules.receipt").err

@@ -109,7 +109,7 @@ def test_an_exception_fails_one_attempt_and_a_failed_call_can_be_caught(server):
         return 1 / (context.repeat - 1)
 
     server.script = Status(400)
-    run(task(solver=solver, repeats=2), MODEL, "run.receipt")
+    run(task(solver=solver, repeats=2), MODEL, "run.receipt", models=Models(max_failures=0))
     crashed, guessed = attempts()
     assert crashed.body.failure.message == "ZeroDivisionError: division by zero"
     assert (guessed.body.output, guessed.row.fallback) == (1.0, True)

@@ -1,0 +1,10 @@
+from .access import Models as Models
+from .caller import Caller as Caller
+from .chat import Call as Call
+from .chat import Generation as Generation
+from .chat import Reply as Reply
+from .chat import Request as Request
+from .chat import ToolCall as ToolCall
+from .chat import ToolSpec as ToolSpec
+from .estimates import Estimate as Estimate
+from .prices import Price as Price

@@ -1,0 +1,95 @@
+"""A run is held to its contract before anything is spent."""
+
+from pathlib import Path
+
+import pytest
+from commandline import receipts
+from model_server import ModelServer, Say
+from tasks import MODEL, attempts, write_task
+
+from evalreceipts.receipts.errors import BadInput
+from evalreceipts.receipts.verdicts import JudgeIdentity
+from evalreceipts.replay.judges.protocol import PASS, Judge
+from evalreceipts.replay.models import Models
+from evalreceipts.replay.running.run import run
+from evalreceipts.replay.running.task import Task
+
+CAPPED = "[generation]\nmax_tokens = 100\n"
+
+
+@pytest.fixture(autouse=True)
+def server(here, monkeypatch):
+    # Each reply costs one dollar.
+    Path("prices.toml").write_text(f'["{MODEL}"]\ninput = 0\noutput = 10000\n')
+    with ModelServer(Say("ok", usage=(1, 100))) as server:
+        yield server.serve(monkeypatch)
+
+
+def freeze(rules):
+    Path("rules.toml").write_text(f'name = "rules"\n{rules}\n')
+    receipts("contract", "freeze", "rules.toml", "-o", "rules.receipt")
+
+
+def bound(*flags, model=MODEL, expect=0):
+    words = "run task.toml -o run.receipt --contract rules.receipt --prices prices.toml --yes"
+    return receipts(*words.split(), "--model", model, *flags, expect=expect)
+
+
+@pytest.mark.parametrize(
+    ("rules", "message"),
+    [
+        ("repeats = 3", "repeats: it has 1, not 3"),
+        ("tools = ['add']", "tools: 'wipe' is not permitted"),
+        ("judges = ['number']", "judges: 'includes' is not permitted"),
+        ("[task]\nnames = ['other']", "the task is 'sums'"),
+        ("[task]\nsealed = true", "it names no commitment"),
+        ("[budget]\ncost_per_attempt = 0.5", "the contract's `cost_per_attempt` is $0.5"),
+    ],
+)
+def test_a_breach_that_the_plan_shows_is_refused(server, rules, message):
+    write_task(f"tools = ['tools.py:add', 'tools.py:wipe']\npermitted = ['add']\n{CAPPED}")
+    freeze(rules)
+    assert message in bound(expect=2).err
+    assert server.count == 0 and not list(Path().glob("run.*"))
+
+
+def test_a_breach_that_only_the_run_shows_is_told():
+    write_task()
+    freeze("repeats = 1\njudges = ['includes']\ntools = []\n[budget]\ntokens_per_attempt = 50")
+    assert "in breach" in bound().err
+
+
+def test_the_contracts_cost_per_run_is_the_budget_unless_one_is_given(server):
+    write_task(CAPPED, items=5)
+    freeze("[budget]\ncost_per_run = 3")
+    assert "stopped before the budget of $3.00" in bound(expect=4).err
+    assert server.count == 2
+    assert "the landed cost is 5.00, past 3" in bound("--budget", 10).err
+
+
+def test_the_contracts_cost_per_arm_binds_without_changing_the_task():
+    write_task(CAPPED, items=5)
+    freeze("[budget]\ncost_per_arm = 3")
+    assert "breach" not in bound().err
+    assert sum(attempt.row.status == "not_run" for attempt in attempts()) == 3
+    receipts("replay", "run.receipt", "--task", "task.toml")
+
+
+def test_a_contracts_budget_that_cannot_be_counted_is_said_to_be_unenforced():
+    write_task()
+    freeze("[budget]\ncost_per_run = 1")
+    assert "not enforced" in bound(model="openai/unlisted").err
+
+
+def test_a_judge_that_calls_by_its_own_means_is_told_of_and_refused_under_a_budget():
+    class Own(Judge):
+        identity = JudgeIdentity("own", {}, "subjective", "model", MODEL)
+
+        def verdicts(self, case, replies=()):
+            return [PASS]
+
+    task, seen = Task(name="t", items=[{"id": "1", "input": "Hi"}], judges=[Own()], repeats=1), []
+    with pytest.raises(BadInput, match="no budget can be kept"):
+        run(task, "fixture/echo", "run.receipt", models=Models(budget=1))
+    run(task, "fixture/echo", "run.receipt", approve=seen.append)
+    assert seen[0].unmetered == [f"own calls {MODEL} by its own means"]
