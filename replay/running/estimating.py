@@ -10,9 +10,9 @@ from evalreceipts.receipts.items import Item
 from evalreceipts.receipts.plan import Arm
 from evalreceipts.replay.judges.bench import Bench
 from evalreceipts.replay.judges.protocol import case_of
-from evalreceipts.replay.models.access import require_price
+from evalreceipts.replay.models.access import Models, require_price
 from evalreceipts.replay.models.estimates import CONTINGENCY, USUAL_OUTPUT, Estimate
-from evalreceipts.replay.running.ceilings import Ceilings
+from evalreceipts.replay.running.ceilings import Ceilings, ceilings_of
 from evalreceipts.replay.running.conditions import Conditions, as_shown
 
 # A judge's prompt is estimated with an answer of the longest length, up to this many tokens.
@@ -20,10 +20,15 @@ _LONGEST_ANSWER = 32_000
 
 
 def estimate_attempts(
-    left: Iterable[tuple[Item, Arm, int]], conditions: Conditions, bench: Bench, ceilings: Ceilings
+    left: Iterable[tuple[Item, Arm, int]],
+    conditions: Conditions,
+    bench: Bench,
+    models: Models,
+    ceilings: Ceilings | None = None,
 ) -> Estimate:
     """`left` gives each item and arm with the number of its repeats that are still to be made."""
-    estimate, config = ceilings.models.estimate(bench.unmetered), conditions.config
+    ceilings = ceilings or ceilings_of(conditions, models, None, (), metered=True)
+    estimate, config = models.estimate(bench.unmetered), conditions.config
     answer = AttemptBody(output="xx " * min(config.generation.max_tokens or USUAL_OUTPUT, _LONGEST_ANSWER))
     for item, arm, times in left:
         if not times:

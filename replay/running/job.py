@@ -84,7 +84,7 @@ class Job:
         rules = self._agreed_rules(self.contract) if self.contract else None
         called = {*self._judge_models, *(model for arm in self.arms for model in models_of(arm))}
         self._ceilings = ceilings_of(
-            self.conditions, self.models, rules and rules.budget, called, metered=not self.bench.unmetered
+            self.conditions, self.models, rules.budget if rules else None, called, metered=not self.bench.unmetered
         )
         self.models = self._ceilings.models
 
@@ -102,7 +102,7 @@ class Job:
             for item in self.items
             for arm in self.arms
         )
-        estimate = estimate_attempts(left, self.conditions, self.bench, self._ceilings)
+        estimate = estimate_attempts(left, self.conditions, self.bench, self.models, self._ceilings)
         if self.sealed_set and estimate.paid_calls:
             estimate.remark(SEALED_NOTICE)
         return estimate
