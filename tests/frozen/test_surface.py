@@ -1,0 +1,19 @@
+"""Programs that were written against a release keep working."""
+
+import pytest
+from frozen import FROZEN
+from surface import broken_promises, command_facts, json_output_facts, python_facts
+
+PINNED = set((FROZEN / "v1/surface.txt").read_text().splitlines())
+
+
+def test_the_public_names_signatures_flags_and_json_keys_are_kept(here):
+    assert broken_promises(PINNED, {*python_facts(), *command_facts(), *json_output_facts()}) == []
+
+
+@pytest.mark.parametrize(
+    ("removed", "added"),
+    [({"verify.verify takes trust at 1"}, set()), (set(), {"receipts verify needs --trust"})],
+)
+def test_a_moved_argument_and_a_new_demand_are_breaks(removed, added):
+    assert broken_promises(PINNED, (PINNED - removed) | added) == [*removed, *added]
