@@ -74,7 +74,7 @@ def test_secrets_stay_in_the_private_folder(built):
     folder, _ = built
     assert not (folder.parent / "home").exists()
     files = [path for path in folder.rglob("*") if path.is_file()]
-    secret = [path for path in files if path.suffix == ".age" or b"OPENSSH PRIVATE KEY" in path.read_bytes()]
+    secret = [path for path in files if path.suffix == ".vault" or b"OPENSSH PRIVATE KEY" in path.read_bytes()]
     assert len(secret) == 3 and {path.parent.name for path in secret} == {"private"}
     assert not opened(folder, "run.sealed").is_private
     assert "FIXTURE" in (folder / "site/index.html").read_text().upper()

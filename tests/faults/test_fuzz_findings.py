@@ -1,6 +1,8 @@
 """What the fuzzers found, each with the rest of its kind."""
 
 import pytest
+from commandline import receipts
+from harness_logs import inspect_document, write_json
 
 from evalreceipts.receipts.bodies import ItemBody, ModelEvent
 from evalreceipts.receipts.errors import BadInput
@@ -31,3 +33,9 @@ def test_a_tagged_value_that_no_writer_makes_is_malformed(tag):
 def test_a_lone_surrogate_in_a_key_or_a_name_is_refused(read):
     with pytest.raises(BadInput, match="not valid Unicode"):
         read()
+
+
+def test_a_small_log_cannot_claim_a_huge_plan(here):
+    log = inspect_document("errored.json")
+    log["eval"]["config"]["epochs"] = 100_000
+    assert "100,000 epochs" in receipts("import", write_json(here / "log.json", log), "-o", "out", expect=2).err

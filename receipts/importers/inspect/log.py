@@ -108,6 +108,9 @@ class InspectRun(Run):
         planned = count(at(self._header, "results", "total_samples"))
         # Some versions list the whole data set's IDs, whatever the limit.
         limited = picked(self._spec.get("config"), "limit", "sample_id") and len(ids) == self._dataset_size()
+        # Each planned attempt gets a row, so a small log could otherwise ask for hours of work.
+        if epochs > 1_000 and metrics.samples < epochs:
+            raise BadInput(f"it claims {epochs:,} epochs, but has only {metrics.samples:,} samples")
         if metrics.samples < len(ids) * epochs and (planned == len(ids) * epochs or not (planned or limited)):
             for item_id in filter(None, map(name, ids)):
                 sink.planned_item(item_id)
