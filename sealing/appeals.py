@@ -14,7 +14,7 @@ from evalreceipts.receipts.keys import SigningKey
 from evalreceipts.receipts.manifest import Kind, Manifest, Relation
 from evalreceipts.receipts.writer import Written, write_receipt
 from evalreceipts.verify.appeal_terms import TEXT_CHARS, AppealTerms, Decision, RulingTerms, VerdictKey, appellant_of
-from evalreceipts.verify.verified import Verified
+from evalreceipts.verify.verified import Verified, rounds_until
 
 _MOST_LISTED = 6
 
@@ -57,7 +57,7 @@ def decide_appeal(
     for rescore in cites:
         if rescore.manifest.kind != "rescore":
             raise BadInput(f"{rescore.path} is a {rescore.manifest.kind}; a ruling can cite only a rescore")
-        if _first_run(rescore, rescore.id) != _first_run(appeal, challenged):
+        if rescore.rounds[0] != rounds_until(challenged, appeal.lineage)[0]:
             raise BadInput(f"{rescore.path} does not rescore the outputs of {short(challenged)}, which is under appeal")
     links: list[tuple[Relation, Verified]] = [("decides", appeal)]
     links += [("cites", rescore) for rescore in {rescore.id: rescore for rescore in cites}.values()]
@@ -104,12 +104,6 @@ def find_verdict(receipt: Verified, item: str, *, arms: Sequence[str] = (), **wa
     if found:
         raise BadInput(f"{len(found):,} verdicts on item {item!r} fit, so say which: {listed}")
     raise BadInput(f"no verdict on item {item!r} fits; it has {listed or 'none'}")
-
-
-def _first_run(holder: Verified, receipt_id: str) -> str:
-    while parent := holder.lineage[receipt_id].manifest.parent("rescore"):
-        receipt_id = parent
-    return receipt_id
 
 
 def _text(text: str, what: str) -> str:

@@ -34,10 +34,10 @@ class ComponentDiff(msgspec.Struct, frozen=True):
 def diff_component(name: Component, a: Verified, b: Verified, items: ItemCounts, work: Work) -> ComponentDiff:
     ours, theirs = (receipt.manifest.components.get(name) for receipt in (a, b))
     if name == "contract" and not ours and not theirs:
-        ours, theirs = contract_of(a), contract_of(b)
+        ours, theirs = a.contract_id, b.contract_id
     if ours == theirs:
         return ComponentDiff(name, "same" if ours else "not_recorded")
-    if name == "contract" and contract_of(a) == contract_of(b):
+    if name == "contract" and a.contract_id == b.contract_id:
         return ComponentDiff(name, "same", f"{'B' if ours else 'A'} has it only through the run that it rescores")
     if name in STORED_COMPONENTS:
         return _blob_diff(name, a, b, ours, theirs)
@@ -93,7 +93,7 @@ def _derived(name: Component, receipt: Verified) -> Any:
     if name == "task":
         return msgspec.structs.asdict(manifest.task)
     if name == "contract":
-        contract = contract_of(receipt)
+        contract = receipt.contract_id
         return {"id": contract, "terms": receipt.lineage[contract].manifest.terms} if contract else {}
     players = {arm.name: dict(arm.seats, model=arm.model) if arm.seats else arm.model for arm in manifest.plan.arms}
     return next(iter(players.values())) if len(players) == 1 else players

@@ -87,6 +87,16 @@ class Verified:
         """Whether this is a copy of a sealed receipt that holds some of its content."""
         return self.manifest.sealed and self.has_content
 
+    @property
+    def rounds(self) -> list[str]:
+        """The ID of the receipt that made each round, from the run on."""
+        return rounds_until(self.id, self.lineage)
+
+    @property
+    def contract_id(self) -> str | None:
+        """The contract that it is bound to, or else that of the nearest receipt that it rescores."""
+        return next(filter(None, (self.lineage[id].manifest.parent("contract") for id in reversed(self.rounds))), None)
+
     def blob(self, digest: str) -> bytes | None:
         return read_blob(self.members, digest)
 
@@ -121,6 +131,13 @@ class Verified:
         if blob is None:
             raise Redacted(f"{what} is redacted in {self.path}")
         return decode_blob(blob, what)
+
+
+def rounds_until(receipt_id: str, lineage: Mapping[str, Ancestor]) -> list[str]:
+    ids = [receipt_id]
+    while parent := lineage[ids[-1]].manifest.parent("rescore"):
+        ids.append(parent)
+    return ids[::-1]
 
 
 def chunk_place(manifest: Manifest, item_id: str) -> int:

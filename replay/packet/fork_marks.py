@@ -7,7 +7,6 @@ from functools import partial
 from evalreceipts.receipts.digests import short
 from evalreceipts.receipts.plan import JudgeEntry, Plan
 from evalreceipts.receipts.work import INLINE, Work
-from evalreceipts.replay.study.contestants import rounds_of
 from evalreceipts.replay.study.marks import Sheet
 from evalreceipts.replay.study.receipt_marks import SheetBuilder, chunk_marks
 from evalreceipts.verify.verified import Verified
@@ -19,7 +18,7 @@ def fork_marks(forks: Sequence[Verified], *, work: Work = INLINE) -> list[Sheet]
     # For each fork, the judges that no earlier fork has: from their place in its plan to their place among all.
     places: list[dict[int, int]] = []
     for fork in forks:
-        rounds = rounds_of(fork)
+        rounds = fork.rounds
         places.append({})
         for at, judge in enumerate(fork.manifest.plan.judges):
             if judge.kind != "blend" and (rounds[judge.round], judge.digest) not in sittings:

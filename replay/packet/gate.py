@@ -43,7 +43,7 @@ def _verifies(packet: Packet) -> Check:
     if not ids:
         return not_checked("verifies", "there is no receipt")
     ledgers = f" and {counted(len(packet.ledgers), 'ledger')}" if packet.ledgers else ""
-    return passed("verifies", f"{counted(len(ids), 'receipt')}{ledgers}, intact and in breach of no contract")
+    return passed("verifies", f"{counted(len(ids), 'receipt')}{ledgers}, intact, with no breach of a contract found")
 
 
 def _signers(packet: Packet) -> Check:

@@ -13,7 +13,6 @@ from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.files import PathLike
 from evalreceipts.receipts.work import INLINE, Work
 from evalreceipts.replay.packet.leaks import credential_in
-from evalreceipts.replay.study.contestants import rounds_of
 from evalreceipts.sealing.history import Node, history
 from evalreceipts.sealing.publishable import require_revealed
 from evalreceipts.verify.appeals import Appeal
@@ -89,7 +88,7 @@ class Packet:
 
     def appeals_on(self, receipt: Verified) -> list[Appeal]:
         """Those against it, and against the earlier rounds that it carries."""
-        return [appeal for id in reversed(rounds_of(receipt)) for appeal in self.nodes[id].appeals]
+        return [appeal for id in reversed(receipt.rounds) for appeal in self.nodes[id].appeals]
 
     def children(self) -> dict[str, list[Node]]:
         found: dict[str, list[Node]] = {}

@@ -12,7 +12,7 @@ from evalreceipts.receipts.plan import Basis, JudgeEntry
 from evalreceipts.replay.judges.families import kinships
 from evalreceipts.replay.packet.gathering import Packet
 from evalreceipts.replay.packet.promises import fairness_of
-from evalreceipts.replay.study.contestants import Contestant, Yardstick, contestants_of, judge_labels, rounds_of
+from evalreceipts.replay.study.contestants import Contestant, Yardstick, contestants_of, judge_labels
 from evalreceipts.verify.checks import counted
 from evalreceipts.verify.verified import Verified
 
@@ -121,7 +121,7 @@ class _Table:
 
 def _standing(packet: Packet, receipts: Sequence[Verified]) -> Iterator[str]:
     """What a reader should know of the receipts behind a row, and of those that they rescore."""
-    chain = {id for receipt in receipts for id in rounds_of(receipt)}
+    chain = {id for receipt in receipts for id in receipt.rounds}
     if not all(map(packet.trusts, chain)):
         yield "untrusted signer"
     if any(packet.nodes[id].fork for id in chain):

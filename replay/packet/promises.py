@@ -2,23 +2,19 @@
 
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.replay.packet.gathering import Packet
-from evalreceipts.replay.study.contestants import rounds_of
 from evalreceipts.verify.contract import UNKNOWN, Contract, contract_versions, read_contract
 from evalreceipts.verify.verified import Verified
 
 
 def fairness_of(result: Verified) -> str:
     """The protocol that the run itself was bound to. A later contract cannot change how it was made."""
-    contract = _read(result, result.lineage[rounds_of(result)[0]].manifest.parent("contract"))
+    contract = _read(result, result.lineage[result.rounds[0]].manifest.parent("contract"))
     return contract.rules.fairness if contract else UNKNOWN
 
 
 def contract_of(receipt: Verified) -> Contract | None:
     """A contract itself, or the one that binds the receipt, or else the nearest receipt that it rescores."""
-    if receipt.manifest.kind == "contract":
-        return _read(receipt, receipt.id)
-    bound = (receipt.lineage[id].manifest.parent("contract") for id in reversed(rounds_of(receipt)))
-    return _read(receipt, next(filter(None, bound), None))
+    return _read(receipt, receipt.id if receipt.manifest.kind == "contract" else receipt.contract_id)
 
 
 def latest_versions(contract: Contract, packet: Packet) -> list[Contract]:

@@ -6,8 +6,7 @@ from typing import NamedTuple
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.replay.packet.gathering import Packet
 from evalreceipts.replay.replaying.reproduction import ReproductionTerms, reproduction_terms
-from evalreceipts.replay.study.contestants import rounds_of
-from evalreceipts.verify.verified import Signer, Verified
+from evalreceipts.verify.verified import Signer, Verified, rounds_until
 
 
 class Reproduction(NamedTuple):
@@ -38,10 +37,7 @@ def reproductions(packet: Packet) -> defaultdict[str, list[Reproduction]]:
     for id, entry in packet.entries.items():
         receipt, signers = entry.receipt, packet.nodes[id].signers
         target = receipt.manifest.parent("reproduces")
-        rounds = []
-        while target:
-            rounds.append(target)
-            target = receipt.lineage[target].manifest.parent("rescore")
+        rounds = rounds_until(target, receipt.lineage) if target else []
         outsiders = tuple(signer for signer in signers if not any(signer.key in keys[one] for one in rounds))
         for one in rounds:
             found[one].append(Reproduction(id, _terms(receipt), signers, outsiders))
@@ -50,7 +46,7 @@ def reproductions(packet: Packet) -> defaultdict[str, list[Reproduction]]:
 
 def runs_of(packet: Packet) -> list[str]:
     """The ID of each run that has figures here, in its own file or in a rescore's."""
-    return list(dict.fromkeys(rounds_of(result)[0] for result in packet.results))
+    return list(dict.fromkeys(result.rounds[0] for result in packet.results))
 
 
 def _terms(receipt: Verified) -> ReproductionTerms | None:

@@ -141,7 +141,7 @@ def test_a_ledger_is_checked_as_well_as_its_receipts():
     run = imported().rename("run.receipt")
     receipts("ledger", "init", "out")
     receipts("ledger", "add", "out", run)
-    assert gate()["verifies"] == ("passed", "1 receipt and 1 ledger, intact and in breach of no contract")
+    assert gate()["verifies"] == ("passed", "1 receipt and 1 ledger, intact, with no breach of a contract found")
     next(Path("out").rglob("*.receipt")).unlink()
     status, detail = gate()["verifies"]
     assert status == "failed" and "is missing" in detail

@@ -29,7 +29,7 @@ INTERNAL = {
     "SigningKey": "openssh sign derive_secret",
     "StampPolicy": "roots",
     "Task": "has_items read_items access conditions bench",
-    "Verified": "blob judge_definition signed lineage chunks members has_content",
+    "Verified": "blob judge_definition signed lineage chunks members has_content rounds contract_id",
     "Work": "map report inline_below",
 }
 

@@ -7,7 +7,6 @@ from evalreceipts.receipts.manifest import Manifest
 from evalreceipts.receipts.plan import JudgeEntry
 from evalreceipts.receipts.work import INLINE, Work
 from evalreceipts.replay.models.names import is_fixture
-from evalreceipts.replay.study.contestants import rounds_of
 from evalreceipts.replay.study.exam.qualification import Seating, check_seating
 from evalreceipts.replay.study.pairwise.contest import check_answers, contest_items, require_sides, sources_among
 from evalreceipts.replay.study.pairwise.derivation import derive, judges_of, refusals_fail
@@ -77,7 +76,7 @@ def seating_in(rescore: Manifest, entry: JudgeEntry) -> Seating:
 
 
 def _check_seated(receipt: Verified, entry: JudgeEntry, given: Sequence[Verified], work: Work) -> Check:
-    manifest = receipt.lineage[rounds_of(receipt)[entry.round]].manifest
+    manifest = receipt.lineage[receipt.rounds[entry.round]].manifest
     seating = seating_in(manifest, entry)
     try:
         panel = rebuild_panel(entry, receipt.judge_definition(entry), receipt)
