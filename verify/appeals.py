@@ -13,10 +13,10 @@ from evalreceipts.receipts.errors import BadInput, ReceiptError
 from evalreceipts.receipts.files import PathLike
 from evalreceipts.receipts.manifest import Manifest
 from evalreceipts.verify.appeal_terms import AppealTerms, Decision, RulingTerms, VerdictKey, appellant_of, terms_of
-from evalreceipts.verify.header import open_manifest, peek_kind, starts_with_rows
+from evalreceipts.verify.header import open_ancestors, open_manifest, peek_kind, starts_with_rows
 from evalreceipts.verify.ledger_folder import LedgerFolder
 from evalreceipts.verify.trust import Trust
-from evalreceipts.verify.verified import Signer, Verified, signers_of
+from evalreceipts.verify.verified import Signer, Verified, rounds_until, signers_of
 from evalreceipts.verify.verifier import open_receipt
 
 # By what right a ruling closes an appeal.
@@ -115,20 +115,24 @@ def _standing(
 def find_appeals(receipt: Verified, trust: Trust, places: Iterable[PathLike] = ()) -> FoundAppeals:
     """Look in the receipt's own ledger or folder, and in `places`: files, and folders with all that is under them.
 
-    Only a file that claims to be an appeal or ruling that descends from the receipt is verified.
+    Those against the rounds that a rescore carries are found too. Only a file that claims to be an appeal or ruling
+    that descends from the first run is verified.
     """
-    return _find(receipt.path, receipt.id, receipt.signers[receipt.id][0], trust, places)
+    return _find(receipt.path, {id: receipt.signers[id][0] for id in receipt.rounds}, trust, places)
 
 
 def find_item_appeals(path: PathLike, item: str, trust: Trust, places: Iterable[PathLike] = ()) -> FoundAppeals:
     """Those against one item. As with `open_item`, the rest of the receipt is not read."""
-    opened = open_manifest(read_members(Path(path)))
-    id, publisher = digest_of(opened.ancestor.manifest_bytes), signers_of(opened.signed, trust)[0]
-    found = _find(Path(path), id, publisher, trust, places)
+    own = open_manifest(members := read_members(Path(path)))
+    own_id = digest_of(own.ancestor.manifest_bytes)
+    opened = {own_id: own, **open_ancestors(members, own)}
+    rounds = rounds_until(own_id, {id: one.ancestor for id, one in opened.items()})
+    found = _find(Path(path), {id: signers_of(opened[id].signed, trust)[0] for id in rounds}, trust, places)
     return found._replace(appeals=[appeal for appeal in found.appeals if appeal.item == item])
 
 
-def _find(result: Path, id: str, publisher: Signer, trust: Trust, places: Iterable[PathLike]) -> FoundAppeals:
+def _find(result: Path, publishers: dict[str, Signer], trust: Trust, places: Iterable[PathLike]) -> FoundAppeals:
+    """`publishers` has the first signer of each round, from the run on."""
     named, ledger = [Path(place) for place in places], LedgerFolder.holding(result)
     own = ledger.path if ledger else result.parent
     paths = sorted(own.rglob("*.receipt") if ledger else own.glob("*.receipt"))
@@ -136,15 +140,16 @@ def _find(result: Path, id: str, publisher: Signer, trust: Trust, places: Iterab
         if not place.exists():
             raise BadInput(f"{place}: no such file or folder to look for appeals in")
         paths += sorted(place.rglob("*.receipt")) if place.is_dir() else [place]
-    docket, rejected = Docket(), []
+    docket, rejected, run = Docket(), [], next(iter(publishers))
     for path in dict.fromkeys(paths):
         # A neighbour that is no receipt at all is none of this result's business, unless the user named it.
         relevant = path in named
         try:
-            if not starts_with_rows(path) and peek_kind(path, id) in ("appeal", "ruling"):
+            if not starts_with_rows(path) and peek_kind(path, run) in ("appeal", "ruling"):
                 relevant = True
                 docket.add(open_receipt(path, trust))
         except ReceiptError as error:
             if relevant:
                 rejected.append(str(error))
-    return FoundAppeals(docket.against(id, publisher), [own, *named], rejected)
+    appeals = [appeal for id in reversed(publishers) for appeal in docket.against(id, publishers[id])]
+    return FoundAppeals(appeals, [own, *named], rejected)

@@ -141,3 +141,14 @@ def test_a_ruling_cites_only_a_rescore_of_the_same_outputs():
 def test_an_appeal_against_a_fixture_is_one():
     appeal(blank("toy"))
     assert opened("second.receipt").manifest.provenance == "fixture"
+
+
+def test_an_appeal_shows_beside_the_rescores_that_carry_its_verdict():
+    fixed, sibling = rescored("run.receipt", "fixed"), rescored("run.receipt", "sibling")
+    appeal(sibling)
+    assert [(one["against"], one["open"]) for one in shown(path=fixed)] == [(opened("run.receipt").id, True)]
+    assert (len(shown("--item", "1", path=fixed)), len(shown("--item", "2", path=fixed))) == (0, 1)
+    assert (len(shown()), len(shown(path=sibling))) == (1, 2)
+    assert "1 OPEN APPEAL" in receipts("show", fixed).out
+    decide("dismissed")
+    assert shown(path=fixed)[0]["status"] == shown("--item", "2", path=fixed)[0]["status"] == "dismissed"
