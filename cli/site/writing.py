@@ -10,6 +10,7 @@ from jinja2 import Environment, FunctionLoader, StrictUndefined
 from evalreceipts.cli import appeal_view, stated_view, summary_view
 from evalreceipts.cli.site import plots, wording
 from evalreceipts.cli.site.attempts import write_attempts
+from evalreceipts.cli.site.studies import study_view
 from evalreceipts.cli.terminal import clipped
 from evalreceipts.receipts.accounts import arm_accounts, landed_cost
 from evalreceipts.receipts.digests import hex_of
@@ -23,7 +24,7 @@ from evalreceipts.receipts.work import INLINE, Work
 from evalreceipts.replay.packet.gate import Gate, release_gate
 from evalreceipts.replay.packet.gathering import Entry, Packet
 from evalreceipts.replay.packet.leaderboards import leaderboards
-from evalreceipts.replay.packet.monitoring import monitoring_sheets
+from evalreceipts.replay.packet.monitoring import examined_studies, monitoring_sheets
 from evalreceipts.replay.packet.promises import contract_of, latest_versions
 from evalreceipts.replay.packet.reproductions import reproductions
 from evalreceipts.sealing.contracts import flat_rules
@@ -37,13 +38,16 @@ _ASSETS = ("site.css", "receipt.css", "theme.js", "transcript.js", "attempts.js"
 def write_site(packet: Packet, output: PathLike, *, title: str = "Evaluation receipts", work: Work = INLINE) -> Gate:
     """Returns the release gate that the site shows."""
     gate, sheets = release_gate(packet), monitoring_sheets(packet, work=work)
+    examined = [*(one for sheet in sheets for one, _ in sheet.rows), *examined_studies(packet, work=work)]
     pages = _environment()
     pages.globals |= {
         "title": title,
         "packet": packet,
         "gate": gate,
         "sheets": sheets,
-        "examined": {one.receipt.id: one for sheet in sheets for one, _ in sheet.rows},
+        "examined": {one.receipt.id: one for one in examined},
+        # A rescore is replayed for all its rounds, so the rows of each are in doubt.
+        "diverged": {id: one.receipt.id for one in examined if one.outcome == "diverged" for id in one.receipt.rounds},
         "reproductions": reproductions(packet),
         "children": packet.children(),
     }
@@ -108,7 +112,7 @@ def _environment() -> Environment:
     )  # fmt: skip
     functions = (
         scores, arm_accounts, landed_cost, check_headlines, contract_of, latest_versions, flat_rules,
-        plots.score_axis, plots.cost_scatter, stated_view.headline_warning, appeal_view.ruling_text,
+        plots.score_axis, plots.cost_scatter, stated_view.headline_warning, appeal_view.ruling_text, study_view,
     )  # fmt: skip
     pages.filters |= {function.__name__: function for function in filters} | {"grouped": "{:,}".format}
     pages.globals |= {function.__name__: function for function in functions}

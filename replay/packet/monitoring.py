@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from evalreceipts.receipts.accounts import arm_accounts, landed_cost
 from evalreceipts.receipts.decimals import exact_sum, money_text
+from evalreceipts.receipts.digests import short
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.figures import scores
 from evalreceipts.receipts.manifest import COMPONENTS, Manifest
@@ -18,7 +19,6 @@ from evalreceipts.replay.packet.reproductions import Reproduction, reproductions
 from evalreceipts.replay.replaying.replayer import Replayed, replay
 from evalreceipts.replay.study.agreement import agree
 from evalreceipts.replay.study.agreement_figures import Agreement
-from evalreceipts.replay.study.contestants import rounds_of
 from evalreceipts.verify.verified import Verified
 
 
@@ -28,7 +28,7 @@ class Share(NamedTuple):
 
 
 class Examined(NamedTuple):
-    """A result that no other here rescores. `replayed` is None, and `why_not` set, if it could not be replayed."""
+    """A study, or a result that no other here rescores. With no `replayed`, `why_not` gives the reason."""
 
     receipt: Verified
     replayed: Replayed | None
@@ -36,6 +36,10 @@ class Examined(NamedTuple):
     # The first run's ID, and the agreement of all its judges, in this fork and in the others.
     run: str
     agreement: Agreement | None
+
+    @property
+    def outcome(self) -> str | None:
+        return self.replayed.outcome if self.replayed else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,12 +72,12 @@ class Sheet(NamedTuple):
 def monitoring_sheets(packet: Packet, *, work: Work = INLINE) -> list[Sheet]:
     """One for real results and one for fixtures. Each result is replayed offline, with built-in judges only."""
     # A fixture judge makes a real run's rescore a fixture, and the run must still have its place among the real.
-    rescored = {(id, _is_fixture(result.manifest)) for result in packet.results for id in rounds_of(result)[:-1]}
+    rescored = {(id, _is_fixture(result.manifest)) for result in packet.results for id in result.rounds[:-1]}
     forks: defaultdict[tuple[str, bool], list[Verified]] = defaultdict(list)
     for result in packet.results:
         if (result.id, _is_fixture(result.manifest)) not in rescored:
-            forks[rounds_of(result)[0], _is_fixture(result.manifest)].append(result)
-    latest = [one for (run, _), own in forks.items() for one in _examined(run, own, work)]
+            forks[result.rounds[0], _is_fixture(result.manifest)].append(result)
+    latest = [one for own in forks.values() for one in _examined(own, packet, work)]
     said, sheets = reproductions(packet), []
     for fixture in (False, True):
         if own := [one for one in latest if _is_fixture(one.receipt.manifest) == fixture]:
@@ -85,31 +89,45 @@ def monitoring_sheets(packet: Packet, *, work: Work = INLINE) -> list[Sheet]:
     return sheets
 
 
+def examined_studies(packet: Packet, *, work: Work = INLINE) -> list[Examined]:
+    """A study's figures are only its signer's word until they are derived again, with the receipts that it cites."""
+    studies = (entry.receipt for entry in packet.entries.values() if entry.receipt.manifest.kind == "study")
+    return [_replayed(study, packet, work) for study in studies]
+
+
 def _is_fixture(manifest: Manifest) -> bool:
     return manifest.provenance == "fixture"
 
 
-def _examined(run: str, forks: Sequence[Verified], work: Work) -> Iterator[Examined]:
+def _examined(forks: Sequence[Verified], packet: Packet, work: Work) -> Iterator[Examined]:
     try:
         agreement = agree(sheets, limit=0) if (sheets := fork_marks(forks, work=work)) else None
     except BadInput:
         agreement = None
-    for fork in forks:
-        try:
-            yield Examined(fork, replay(fork, work=work), "", run, agreement)
-        except BadInput as error:
-            yield Examined(fork, None, str(error).replace(str(fork.path), "it"), run, agreement)
+    return (_replayed(fork, packet, work)._replace(agreement=agreement) for fork in forks)
+
+
+def _replayed(receipt: Verified, packet: Packet, work: Work) -> Examined:
+    cited = (id for id in receipt.lineage if id != receipt.id and id in packet.entries)
+    given, run = [packet.entries[id].receipt for id in cited], receipt.rounds[0]
+    try:
+        return Examined(receipt, replay(receipt, given=given, work=work), "", run, None)
+    except BadInput as error:
+        why_not = str(error)
+        for one in (receipt, *given):
+            why_not = why_not.replace(str(one.path), "it" if one is receipt else short(one.id))
+        return Examined(receipt, None, why_not, run, None)
 
 
 def _readings(
     results: Sequence[Examined], others: Mapping[str, Manifest], packet: Packet, said: Mapping[str, list[Reproduction]]
 ) -> Readings:
-    rounds = {id: one.receipt.lineage[id].manifest for one in results for id in rounds_of(one.receipt)}
+    rounds = {id: one.receipt.lineage[id].manifest for one in results for id in one.receipt.rounds}
     runs = {one.run: one.receipt.manifest for one in results}.values()
     accounts = [account for run in runs for account in arm_accounts(run)]
     # An ancestor's summary is only its signer's word, so figures are read from the receipt whose rows were checked.
     marks = {
-        (rounds_of(one.receipt)[score.round], score.name, score.arm): Share(score.scored, score.planned)
+        (one.receipt.rounds[score.round], score.name, score.arm): Share(score.scored, score.planned)
         for one in results
         for score in scores(one.receipt.manifest)
     }
@@ -139,7 +157,7 @@ def _readings(
 def _objective(results: Sequence[Examined], said: Mapping[str, list[Reproduction]]) -> tuple[Share, Share]:
     derived: dict[tuple[str, str], Share] = {}
     for one in results:
-        manifest, rounds = one.receipt.manifest, rounds_of(one.receipt)
+        manifest, rounds = one.receipt.manifest, one.receipt.rounds
         given: defaultdict[tuple[str, int], int] = defaultdict(int)
         for total in manifest.summary.verdicts:
             if manifest.plan.judge(total.judge, total.round).basis == "objective":
@@ -160,7 +178,7 @@ def _derived_every_verdict(one: Reproduction) -> bool:
 def _costs(results: Sequence[Examined], others: Mapping[str, Manifest]) -> tuple[dict[str, str], bool]:
     lines: dict[tuple[str, str], list[str | None]] = {}
     for one in results:
-        manifest, rounds = one.receipt.manifest, rounds_of(one.receipt)
+        manifest, rounds = one.receipt.manifest, one.receipt.rounds
         own: list[list[str | None]] = [[cost.amount for cost in manifest.overheads], *([] for _ in rounds[1:])]
         for total in manifest.summary.costs:
             own[total.round].append(None if total.basis == "unknown" else total.sum)

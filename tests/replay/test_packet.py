@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from commandline import receipts
 from contests import contest, judge, marks
-from packets import contract, imported, rescored
+from packets import contract, imported, rescored, site
 from publisher import Opened, publish
 
 from evalreceipts.receipts.home import signing_key
@@ -111,3 +111,5 @@ def test_a_verdict_that_does_not_follow_from_its_output_is_not_reproduced():
     forged.resign(signing_key()).save(path)
     [sheet] = monitoring_sheets(packet())
     assert (sheet.total.reproduced, sheet.total.diverged) == ((0, 2), 2)
+    site()
+    assert "replay DIVERGED" in Path("site/index.html").read_text()

@@ -1,0 +1,62 @@
+"""The pages of studies, and what the site says of figures that do not replay."""
+
+import shutil
+from pathlib import Path
+
+import msgspec
+import pytest
+from commandline import receipts
+from frozen import FROZEN
+from packets import site
+
+from evalreceipts.receipts.digests import hex_of
+from evalreceipts.receipts.home import signing_key
+from evalreceipts.receipts.salts import encode_blob
+from evalreceipts.replay.study.agreement_receipt import AgreementTerms
+from evalreceipts.replay.study.studies import study_terms, write_study
+from evalreceipts.verify.trust import Trust
+from evalreceipts.verify.verifier import open_receipt
+
+pytestmark = pytest.mark.usefixtures("here")
+
+GOOD = FROZEN / "v1" / "good"
+CONFIRMED = "were derived again when this site was built"
+
+
+def published(*names):
+    Path("out").mkdir()
+    return [shutil.copy(GOOD / f"{name}.receipt", "out") for name in names]
+
+
+def page_of(path):
+    return Path("site/receipts", hex_of(open_receipt(path, Trust()).id), "index.html").read_text()
+
+
+def test_each_study_shows_its_figures_and_its_replay():
+    sorts = ("exam", "panel", "audit", "agreement", "blinding")
+    paths = published(*(f"study-{sort}" for sort in sorts), "run-imported")
+    site()
+    exam, panel, audit, agreement, blinding = map(page_of, paths[:-1])
+    assert "repeat stability" in exam and "QUALIFIED" in exam
+    assert "of pairs won" in panel and "Waiver: trial" in panel
+    assert "order reversed" in audit and "kappa" in agreement
+    assert all(CONFIRMED in page and 'id="replay"' in page for page in (exam, panel, audit, agreement))
+    assert "DIVERGED" not in Path("site/index.html").read_text()
+    assert CONFIRMED not in blinding and "<h2>Terms" in blinding
+
+
+def test_a_study_whose_figures_do_not_follow_says_so():
+    honest = open_receipt(published("study-agreement")[0], Trust())
+    terms = study_terms(honest.manifest, AgreementTerms, "it")
+    terms.pairs[0] = msgspec.structs.replace(terms.pairs[0], kappa="0.987654")
+    marks = {"marks": encode_blob(honest.attachment("marks"))}
+    write_study("out/false.receipt", terms, signing_key(), attachments=marks, cites=[], label="")
+    site()
+    page = page_of("out/false.receipt")
+    assert "0.987654" in page and "DIVERGED" in page and "No replay here confirmed" in page and CONFIRMED not in page
+
+
+def test_a_redacted_exam_is_only_its_signers_word():
+    receipts("redact", GOOD / "study-exam.receipt", "-o", "out/exam.receipt")
+    text = site()
+    assert "No replay here confirmed" in text and CONFIRMED not in text
