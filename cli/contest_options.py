@@ -1,14 +1,20 @@
 """What the commands that show judges two contestants' answers share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import wraps
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from evalreceipts.cli import options
+from evalreceipts.cli.spending import Spending
+from evalreceipts.cli.workers import working
+from evalreceipts.receipts.keys import SigningKey
+from evalreceipts.verify.trust import Trust
 
-F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 
 _OPTIONS = (
     click.argument("receipts", type=options.PATH, nargs=-1, required=True, metavar="RECEIPT [RECEIPT]"),
@@ -22,11 +28,43 @@ _OPTIONS = (
 )
 
 
-def contest_options(command: F) -> F:
+@dataclass(frozen=True)
+class Contesting:
+    receipts: tuple[Path, ...]
+    specs: tuple[str, ...]
+    arms: tuple[str, ...]
+    sample: int | None
+    label: str
+    output: Path
+
+    def path(self, sort: str) -> Path:
+        stems = (path.stem.removesuffix(".private") for path in self.receipts)
+        return options.receipt_path(self.output, "-".join([*stems, sort]))
+
+    def sit(self, study: Callable[..., T], path: Path, spending: Spending, key: SigningKey | None, trust: Trust) -> T:
+        """`study` is `convene` or `audit_judges`, already given its judges."""
+        with working() as work:
+            return study(
+                [options.read_receipt(receipt, trust, work) for receipt in self.receipts],
+                path,
+                arms=self.arms,
+                sample=self.sample,
+                label=self.label,
+                key=key,
+                models=spending.models,
+                approve=spending.approve,
+                work=work,
+            )
+
+
+def contest_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The command takes them as one argument, `contesting`."""
+
+    @wraps(command)
+    def gathered(**given: Any) -> None:
+        contesting = Contesting(*(given.pop(field.name) for field in fields(Contesting)))
+        command(contesting=contesting, **given)
+
     for option in reversed(_OPTIONS):
-        option(command)
-    return command
-
-
-def study_path(output: Path, receipts: Sequence[Path], sort: str) -> Path:
-    return options.receipt_path(output, "-".join([*(path.stem.removesuffix(".private") for path in receipts), sort]))
+        option(gathered)
+    return gathered

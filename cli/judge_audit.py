@@ -1,11 +1,12 @@
 """`receipts judge audit`."""
 
+from functools import partial
 from pathlib import Path
 
 import click
 
 from evalreceipts.cli import options
-from evalreceipts.cli.contest_options import contest_options, study_path
+from evalreceipts.cli.contest_options import Contesting, contest_options
 from evalreceipts.cli.spending import Spending, spending_options
 from evalreceipts.cli.study_view import describe_sat, described, show_flipped, show_sat
 from evalreceipts.cli.workers import working
@@ -29,12 +30,7 @@ from evalreceipts.verify.verifier import open_receipt
 @options.trust_option
 @options.json_option
 def audit(
-    receipts: tuple[Path, ...],
-    specs: tuple[str, ...],
-    arms: tuple[str, ...],
-    sample: int | None,
-    label: str,
-    output: Path,
+    contesting: Contesting,
     reworded: Path | None,
     spending: Spending,
     key_path: Path | None,
@@ -46,20 +42,9 @@ def audit(
     """
     rubric = read_text(reworded) if reworded else None
     key = None if spending.dry_run else options.load_key(key_path)
+    study = partial(audit_judges, contesting.specs, reworded=rubric)
+    written, terms = contesting.sit(study, contesting.path("audit"), spending, key, trust)
     with working() as work:
-        written, terms = audit_judges(
-            specs,
-            [options.read_receipt(receipt, trust, work) for receipt in receipts],
-            study_path(output, receipts, "audit"),
-            arms=arms,
-            sample=sample,
-            reworded=rubric,
-            label=label,
-            key=key,
-            models=spending.models,
-            approve=spending.approve,
-            work=work,
-        )
         flips = list(flips_in(open_receipt(written.paths[-1], trust, work=work)))
 
     def show() -> None:

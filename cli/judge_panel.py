@@ -1,12 +1,13 @@
 """`receipts judge panel`, and `receipts judge reveal`."""
 
+from functools import partial
 from pathlib import Path
 
 import click
 
 from evalreceipts.cli import options
 from evalreceipts.cli.checks_view import show_checks
-from evalreceipts.cli.contest_options import contest_options, study_path
+from evalreceipts.cli.contest_options import Contesting, contest_options
 from evalreceipts.cli.failures import Exit
 from evalreceipts.cli.seating_view import warn_of_exams
 from evalreceipts.cli.spending import Spending, spending_options
@@ -35,12 +36,7 @@ from evalreceipts.verify.verifier import open_receipt
 @options.trust_option
 @options.json_option
 def panel(
-    receipts: tuple[Path, ...],
-    specs: tuple[str, ...],
-    arms: tuple[str, ...],
-    sample: int | None,
-    label: str,
-    output: Path,
+    contesting: Contesting,
     exams: tuple[Path, ...],
     waiver: str,
     spending: Spending,
@@ -52,7 +48,7 @@ def panel(
     Give --judge two or more model judges, or one panel's file. To judge single answers, give that file to
     `receipts rescore`.
     """
-    judges, path = [load_judge(spec) for spec in specs], study_path(output, receipts, "panel")
+    judges, path = [load_judge(spec) for spec in contesting.specs], contesting.path("panel")
     if len(judges) == 1 and isinstance(judges[0], Panel):
         if exams or waiver:
             raise click.UsageError("a panel's file names its own `exams` and `waiver`")
@@ -61,19 +57,7 @@ def panel(
         chosen = Panel(judges, [open_receipt(exam, trust) for exam in exams], waiver=waiver)
     warn_of_exams(chosen, trust)
     key = None if spending.dry_run and not seed_vault(path).exists() else options.load_key(key_path)
-    with working() as work:
-        written, terms = convene(
-            chosen,
-            [options.read_receipt(receipt, trust, work) for receipt in receipts],
-            path,
-            arms=arms,
-            sample=sample,
-            label=label,
-            key=key,
-            models=spending.models,
-            approve=spending.approve,
-            work=work,
-        )
+    written, terms = contesting.sit(partial(convene, chosen), path, spending, key, trust)
 
     def show() -> None:
         show_sat(written)

@@ -18,7 +18,7 @@ from evalreceipts.replay.models.names import is_fixture
 from evalreceipts.replay.models.replies import read_reply
 from evalreceipts.verify.verified import Verified
 
-# Each field, and the other names that exports give it.
+# Each field, and other likely names for it. None was checked against a provider's export; --map covers the rest.
 _COLUMNS = {
     "response_id": ("generation_id", "id"),
     "input_tokens": ("prompt_tokens", "tokens_prompt"),
