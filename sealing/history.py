@@ -65,7 +65,7 @@ def history(receipts: Iterable[Verified]) -> list[Node]:
         # A receipt's own copy says who signed it. One inside a descendant can have had its signatures swapped.
         own.signers = tuple(dict.fromkeys((*(own.signers if own.paths else ()), *receipt.signers[receipt.id])))
         own.paths += (receipt.path,)
-        if commitment := receipt.manifest.parent("reveals"):
+        if commitment := _opens(receipt):
             opened.setdefault(commitment, set()).update(row.body for row, _ in revealed_records([receipt]))
     for node in nodes.values():
         node.fork = _is_fork(node, nodes)
@@ -105,6 +105,14 @@ def _node(id: str, manifest: Manifest, signers: tuple[Signer, ...]) -> Node:
         signers=signers,
         items=manifest.plan.items,
     )
+
+
+def _opens(receipt: Verified) -> str | None:
+    """The commitment whose items it makes public: a reveal's, or that of an exam which is not sealed."""
+    manifest = receipt.manifest
+    if manifest.kind == "study" and not manifest.sealed and (id := manifest.parent("commitment")):
+        return id if receipt.lineage[id].manifest.components.get("items") == manifest.components.get("items") else None
+    return manifest.parent("reveals")
 
 
 def _is_fork(node: Node, nodes: Mapping[str, Node]) -> bool:
