@@ -101,7 +101,10 @@ def panel_figures(terms: PanelTerms, items: int) -> Figures:
 
 def audit_design(contest: Contest, items: int) -> str:
     first, second = _side_names(contest)
-    sides = "an exam's cases" if first == "a" and second == "b" else f"side a is {first}, and side b is {second}"
+    sides = f"side a is {first}, and side b is {second}"
+    # An exam's answers are called so, but so may a run's arms be.
+    if (first, second) == ("a", "b"):
+        sides = f"the answers a and b of {' and '.join(dict.fromkeys(short(side.receipt) for side in contest.sides))}"
     return f"{counted(items, 'item')}{_sampled(contest)}: {sides}."
 
 

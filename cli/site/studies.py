@@ -95,7 +95,7 @@ def _agreement(study: Verified) -> StudyView:
             percent(pair.agreed / pair.n if pair.n else None),
             pair.kappa or "undefined",
             f"{pair.ties:,}",
-            ", ".join(f"{count:,} {why}" for why, count in pair.left_out.items()) or "none",
+            ", ".join(f"{count:,} {why}" for why, count in pair.left_out.items() if count) or "none",
         )
         for pair in terms.pairs
     ]

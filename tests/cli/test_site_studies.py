@@ -40,6 +40,7 @@ def test_each_study_shows_its_figures_and_its_replay():
     assert "repeat stability" in exam and "QUALIFIED" in exam
     assert "of pairs won" in panel and "Waiver: trial" in panel
     assert "order reversed" in audit and "kappa" in agreement
+    assert "the answers a and b of blake3:" in audit, "these are a run's arms, and no exam's cases"
     assert all(CONFIRMED in page and 'id="replay"' in page for page in (exam, panel, audit, agreement))
     assert "DIVERGED" not in Path("site/index.html").read_text()
     assert CONFIRMED not in blinding and "<h2>Terms" in blinding
