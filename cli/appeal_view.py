@@ -46,11 +46,14 @@ def warn_of_rejected(found: FoundAppeals) -> None:
         notice(styled("Notice: ", "warn"), f"an appeal or ruling was left out: {reason}")
 
 
-def show_appeals(appeals: Sequence[Appeal]) -> None:
+def show_appeals(appeals: Sequence[Appeal], beside: str | None = None) -> None:
+    """`beside` is the ID of the receipt being shown."""
     if appeals:
         heading("Appeals")
     for appeal in sorted(appeals, key=lambda one: (not one.open, one.status != "upheld"))[:_MOST_APPEALS]:
         say("  ", status_text(appeal), f"  {short(appeal.id)} against {subject_text(appeal)}")
+        if appeal.against != (beside or appeal.against):
+            say(f"    of the earlier round {short(appeal.against)}")
         say("    opened by ", ", ".join(map(str, appeal.signers)))
         _quote(appeal.grounds or "(its terms cannot be read)", 4)
         for ruling in appeal.rulings:

@@ -55,7 +55,7 @@ def show(receipt: Path, item_id: str | None, places: tuple[Path, ...], trust: Tr
 
     def show_all() -> None:
         show_receipt(opened, [*lines, ("appeals", _appeals_text(opened, found))])
-        show_appeals(found.appeals)
+        show_appeals(found.appeals, opened.id)
 
     options.reply(summary_view.describe(opened.id, opened.manifest) | standing | history, show_all)
 

@@ -49,14 +49,6 @@ def diff_component(name: Component, a: Verified, b: Verified, items: ItemCounts,
     return ComponentDiff(name, "changed", note, changes_between(_derived(name, a), _derived(name, b)))
 
 
-def contract_of(receipt: Verified) -> str | None:
-    """The contract that it is bound to, or else the one under which its outputs were made."""
-    manifest = receipt.manifest
-    while not manifest.parent("contract") and (parent := manifest.parent("rescore")):
-        manifest = receipt.lineage[parent].manifest
-    return manifest.parent("contract")
-
-
 def other_changes(a: Verified, b: Verified) -> list[Change]:
     """What differs in the manifests outside the components: kind, label, plan, terms and so on."""
     return changes_between(_rest(a.manifest), _rest(b.manifest))

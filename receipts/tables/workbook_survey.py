@@ -24,6 +24,9 @@ class WorkbookSurvey:
         self._members = {member.filename.lower().replace("\\", "/"): member for member in archive.infolist()}
         if sum(member.file_size for member in archive.infolist()) > limits.MAX_WHOLE_FILE_BYTES:
             raise BadInput(f"{path} {_TOO_LARGE}")
+        # Other libraries add methods to `zipfile`, each with errors of its own. A workbook uses only these two.
+        if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in archive.infolist()):
+            raise zipfile.BadZipFile("a part has an unknown compression")
         # The sizes above are only claims. A member that is really longer fails its checksum here.
         if damaged := archive.testzip():
             raise zipfile.BadZipFile(f"{damaged} is damaged")

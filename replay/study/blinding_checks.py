@@ -10,7 +10,6 @@ from evalreceipts.receipts.rows import Subject
 from evalreceipts.receipts.work import INLINE, Work
 from evalreceipts.replay.study.blinding import BlindingTerms, committed_bundle
 from evalreceipts.replay.study.bundle import Bundle
-from evalreceipts.replay.study.contestants import rounds_of
 from evalreceipts.replay.study.marks import Stored
 from evalreceipts.replay.study.returned_marks import Returned
 from evalreceipts.replay.study.rubric import StoredRubric
@@ -29,7 +28,7 @@ class _Definition(Stored, frozen=True):
 
 def unblinded_rounds(receipt: Verified) -> list[int]:
     """The rounds of a rescore that `check_unblinding` applies to."""
-    manifests = (receipt.lineage[id].manifest for id in rounds_of(receipt))
+    manifests = (receipt.lineage[id].manifest for id in receipt.rounds)
     return [manifest.round for manifest in manifests if manifest.round and manifest.terms.get("study") == "unblinding"]
 
 
@@ -51,7 +50,7 @@ def check_unblinding(
 
 
 def _checks(receipt: Verified, blinding: Verified | None, round: int, work: Work) -> Iterator[Check]:
-    rounds = rounds_of(receipt)
+    rounds = receipt.rounds
     if round not in unblinded_rounds(receipt):
         raise BadInput(f"round {round} of {receipt.path} is not an unblinding")
     manifest = receipt.lineage[rounds[round]].manifest

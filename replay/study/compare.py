@@ -13,7 +13,6 @@ from evalreceipts.receipts.plan import Basis
 from evalreceipts.receipts.work import INLINE, Work
 from evalreceipts.replay.study.contestants import Contestant, Yardstick, contestants_of, judge_labels
 from evalreceipts.replay.study.matchups import Matchup, Overlap, play
-from evalreceipts.verify.component_diff import contract_of
 from evalreceipts.verify.verified import Verified
 
 MOST_CONTESTANTS = 200
@@ -220,6 +219,6 @@ def _other_differences(first: Verified, second: Verified) -> list[str]:
     names = () if ours.sealed or theirs.sealed else STORED_COMPONENTS
     differs: dict[str, bool] = {name: ours.components.get(name) != theirs.components.get(name) for name in names}
     differs["task"] = ours.task != theirs.task
-    differs["contract"] = contract_of(first) != contract_of(second)
+    differs["contract"] = first.contract_id != second.contract_id
     differs["the scoring of errors"] = ours.plan.on_error != theirs.plan.on_error
     return [name for name in differs if differs[name]]

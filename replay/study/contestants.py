@@ -39,19 +39,11 @@ class Contestant:
     sources: dict[Yardstick, Source] = field(default_factory=dict)
 
 
-def rounds_of(receipt: Verified) -> list[str]:
-    """The ID of the receipt that made each round, from the run on."""
-    ids = [receipt.id]
-    while parent := receipt.lineage[ids[-1]].manifest.parent("rescore"):
-        ids.append(parent)
-    return ids[::-1]
-
-
 def contestants_of(receipts: Sequence[Verified], arms: Sequence[str] = ()) -> list[Contestant]:
     found: dict[tuple[str, str], Contestant] = {}
     sittings: dict[tuple[str, str], dict[tuple[str, str, Measure], Source]] = {}
     for place, receipt in enumerate(receipts):
-        plan, rounds = receipt.manifest.plan, rounds_of(receipt)
+        plan, rounds = receipt.manifest.plan, receipt.rounds
         columns = plan.columns()
         for index, arm in enumerate(plan.arms):
             if arms and arm.name not in arms:

@@ -20,7 +20,6 @@ from evalreceipts.replay.judges.protocol import Case, Cell, Judge, Reply, withhe
 from evalreceipts.replay.rescoring import Extras, Rescored, rescore
 from evalreceipts.replay.study.blinding import HOLDS, BlindingTerms, Discard, committed_bundle, discards
 from evalreceipts.replay.study.bundle import Bundle, Sample
-from evalreceipts.replay.study.contestants import rounds_of
 from evalreceipts.replay.study.marks import Stored
 from evalreceipts.replay.study.returned_marks import ABSTAIN, Returned, read_returned, require_allowed
 from evalreceipts.replay.study.rubric import Rubric
@@ -79,7 +78,7 @@ def unblind(
         list(discarded),
     )
     marker = marker_name(human, model)
-    if terms.receipt not in rounds_of(receipt):
+    if terms.receipt not in receipt.rounds:
         raise BadInput(f"{blinding.path} blinds {short(terms.receipt)}; {receipt.path} is neither that nor its rescore")
     dropped = tuple(dict.fromkeys(terms.discarded + discards(passes)))
     rubric, digest = committed_bundle(blinding)

@@ -60,7 +60,7 @@ def test_an_empty_array_has_no_rows(tmp_path, text):
         ('{"id": 1}\n{"id": 2, "id": 3}\n', "line 2: duplicate key 'id'"),
         ('[\n{"id": 1},\n]', "delete the comma"),
         ('// exported\n{"id": 1}\n', "line 1: .*delete the comment"),
-        ('```json\n{"id": 1}\n```\n', "line 1: .*Markdown fence"),
+        ('```json\n{"id": 1}\n```\n', "Markdown fence; remove the lines"),
         ('{"a": [{"id": 1}], "b": [{"id": 2}]}', r"several arrays of objects \('a', 'b'\)"),
         (" \n", "is empty"),
     ],

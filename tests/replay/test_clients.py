@@ -154,7 +154,8 @@ def test_the_sdks_retries_and_failures_are_recorded_and_served_back(server):
     with run() as recorder, recorder.attempt("a"):
         calls(record_calls(openai.OpenAI()))
     [attempt] = attempts()
-    assert (attempt.row.retries, len(attempt.row.costs), counts(replayed(), "calls")) == (1, 1, ("passed", 3, {}))
+    # The reply has a cost line, and so has the dropped call, which may have been billed.
+    assert (attempt.row.retries, len(attempt.row.costs), counts(replayed(), "calls")) == (1, 2, ("passed", 3, {}))
     calls(replay_calls(openai.OpenAI(), "run.receipt"))
     assert server.count == 4
 

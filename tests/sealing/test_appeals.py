@@ -149,6 +149,6 @@ def test_an_appeal_shows_beside_the_rescores_that_carry_its_verdict():
     assert [(one["against"], one["open"]) for one in shown(path=fixed)] == [(opened("run.receipt").id, True)]
     assert (len(shown("--item", "1", path=fixed)), len(shown("--item", "2", path=fixed))) == (0, 1)
     assert (len(shown()), len(shown(path=sibling))) == (1, 2)
-    assert "1 OPEN APPEAL" in receipts("show", fixed).out
+    assert all(words in receipts("show", fixed).out for words in ("1 OPEN APPEAL", "of the earlier round"))
     decide("dismissed")
     assert shown(path=fixed)[0]["status"] == shown("--item", "2", path=fixed)[0]["status"] == "dismissed"
