@@ -41,7 +41,7 @@ def seal() -> None:
 @seal.command(
     epilog=options.examples(
         'receipts seal commit final.csv --procedure "Written in May" -o set.receipt --vault set.vault',
-        'receipts seal commit pool.csv --draw 200 --stratify topic --procedure Drawn -o set.receipt --vault set.vault',
+        "receipts seal commit pool.csv --draw 200 --stratify topic --procedure Drawn -o set.receipt --vault set.vault",
     )
 )
 @click.argument("items", type=options.PATH)

@@ -24,6 +24,7 @@ TRUNCATING_REASONS = frozenset(
 )
 # How the reason of a retry, or the error of a call, begins if the server may have done the work and charged for it.
 PERHAPS_BILLED = ("timeout", "the connection broke", "not a model's reply")
+_SPENDING = ModelEvent, SpendEvent
 
 
 class Usage(TypedDict):
@@ -34,21 +35,34 @@ class Usage(TypedDict):
 
 
 def attempt_row(item: str, arm: str, repeat: int, body: AttemptBody, digest: str) -> AttemptRow:
-    events = body.events
-    calls = [event for event in events if isinstance(event, ModelEvent)]
+    cached = truncated = fallback = refused = False
+    repairs, helps, tripwires = 0, [], []
+    for event in body.events:
+        if isinstance(event, ModelEvent):
+            cached = cached or bool(event.cached)
+            truncated |= event.finish_reason in TRUNCATING_REASONS
+            refused = event.refused
+        elif isinstance(event, FallbackEvent):
+            fallback = True
+        elif isinstance(event, RepairEvent):
+            repairs += 1
+        elif isinstance(event, HelpEvent):
+            helps.append(Help(event.kind, event.minutes))
+        elif isinstance(event, TripwireEvent):
+            tripwires.append(event.name)
     return AttemptRow(
         item=item,
         arm=arm,
         repeat=repeat,
         body=digest,
-        status=_status(body, calls),
-        cached=any(call.cached for call in calls),
-        truncated=any(call.finish_reason in TRUNCATING_REASONS for call in calls),
-        fallback=any(isinstance(event, FallbackEvent) for event in events),
-        repairs=sum(isinstance(event, RepairEvent) for event in events),
-        help=tuple(Help(event.kind, event.minutes) for event in events if isinstance(event, HelpEvent)),
-        tripwires=tripwire_names(event.name for event in events if isinstance(event, TripwireEvent)),
-        **usage(events),
+        status=_status(body, refused),
+        cached=cached,
+        truncated=truncated,
+        fallback=fallback,
+        repairs=repairs,
+        help=tuple(helps),
+        tripwires=tripwire_names(tripwires) if tripwires else (),
+        **usage(body.events),
     )
 
 
@@ -63,7 +77,7 @@ def usage(events: list[Event], *, judging: bool = False) -> Usage:
             if event.reason.startswith(PERHAPS_BILLED):
                 uncounted = True
                 costs.append(Cost.of(None, "retry"))
-        if not isinstance(event, ModelEvent | SpendEvent):
+        if not isinstance(event, _SPENDING):
             continue
         if event.tokens is not None:
             tokens = event.tokens if tokens is None else tokens + event.tokens
@@ -89,10 +103,10 @@ def tripwire_names(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted({re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")[:64] or "tripwire" for name in names}))
 
 
-def _status(body: AttemptBody, calls: list[ModelEvent]) -> Status:
+def _status(body: AttemptBody, last_call_refused: bool) -> Status:
     if body.failure is not None:
         return body.failure.kind
-    if calls and calls[-1].refused:
+    if last_call_refused:
         return "refused"
     return "empty" if _is_blank(body.output) else "ok"
 

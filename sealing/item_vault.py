@@ -12,7 +12,7 @@ from evalreceipts.receipts.bodies import ItemBody
 from evalreceipts.receipts.digests import body_digest
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.files import PathLike, new_file
-from evalreceipts.receipts.home import signing_key
+from evalreceipts.receipts.home import default_key_path, signing_key
 from evalreceipts.receipts.items import Item, item_from, item_record, require_name
 from evalreceipts.receipts.keys import SigningKey
 from evalreceipts.receipts.rows import ItemRow, Name
@@ -72,7 +72,9 @@ def read_item_vault(
         row = ItemRow(id=line.id, tags=line.tags, body=body_digest(body))
         take(row, body, item_from(row, decode_value(body, ItemBody, f"an item in the vault {path}")))
 
-    read_vault(path, HOLDS, take_line, key=None if key is None else signing_key(key), identities=identities)
+    # No default key is made here: a new one could open nothing.
+    has_key = key is not None or (not identities and default_key_path().exists())
+    read_vault(path, HOLDS, take_line, key=signing_key(key) if has_key else None, identities=identities)
     return seeds[0] if seeds else None
 
 

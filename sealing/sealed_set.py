@@ -42,7 +42,7 @@ def open_sealed_set(
     identities: Sequence[PathLike] = (),
     key: SigningKey | PathLike | None = None,
 ) -> "OpenedSet":
-    """Open the vault with `identities` or `key`, and check that it holds exactly what was committed to."""
+    """Open the vault with `identities`, `key` or else your default key, and check that it holds the committed set."""
     return OpenedSet(commitment, Path(vault), identities, key)
 
 

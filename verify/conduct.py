@@ -6,7 +6,7 @@ from decimal import Decimal, localcontext
 from functools import partial
 from typing import Any
 
-from evalreceipts.receipts.bodies import AttemptBody, ModelEvent, ToolEvent
+from evalreceipts.receipts.bodies import AttemptBody, Event, ModelEvent, ToolEvent
 from evalreceipts.receipts.chunks import Rows
 from evalreceipts.receipts.decimals import EXACT, spell
 from evalreceipts.receipts.errors import BadInput
@@ -94,12 +94,17 @@ def _survey_tools(conduct: Conduct, permitted: set[str], attempts: list[AttemptR
     except BadInput:
         bodies = [None] * len(attempts)
     for row, body in zip(attempts, bodies, strict=True):
-        if body is None or not any(isinstance(event, ModelEvent | ToolEvent) for event in body.events):
+        if body is None or not any(map(_shows_tools, body.events)):
             conduct.unknown["tools"] += bool(row.body)
         elif strays := [(verb, name) for verb, name in _tools(row, body) if name not in permitted]:
             conduct.breach("tools", f"{describe(row)} {strays[0][0]} the tool {strays[0][1]!r:.80}")
         else:
             conduct.kept["tools"] += 1
+
+
+def _shows_tools(event: Event) -> bool:
+    """A call whose request was not recorded does not say which tools were offered."""
+    return isinstance(event, ToolEvent) or (isinstance(event, ModelEvent) and event.request is not None)
 
 
 def _tools(row: AttemptRow, body: AttemptBody) -> Iterator[tuple[str, str]]:

@@ -50,8 +50,10 @@ class Price(Rates, frozen=True, kw_only=True):
     source: str = ""
 
     def of(self, tokens: Tokens, cache_writes: int = 0) -> Decimal:
-        reached = (tier for tier in self.tiers if tokens.fresh + tokens.cached > tier.above)
-        rates: Rates = max(reached, key=lambda tier: tier.above, default=self)
+        rates: Rates = self
+        if self.tiers:
+            reached = (tier for tier in self.tiers if tokens.fresh + tokens.cached > tier.above)
+            rates = max(reached, key=lambda tier: tier.above, default=self)
         lines = (
             (rates.input, tokens.fresh - cache_writes),
             (rates.cache_write or rates.input, cache_writes),
@@ -60,7 +62,8 @@ class Price(Rates, frozen=True, kw_only=True):
         )
         total = Decimal(0)
         for rate, count in lines:
-            total = EXACT.fma(Decimal(rate), count, total)
+            if count:
+                total = EXACT.fma(Decimal(rate), count, total)
         return EXACT.add(EXACT.scaleb(total, -6), Decimal(self.per_call))
 
 

@@ -24,6 +24,7 @@ from sealed_sets import (
     write_jsonl,
 )
 
+from evalreceipts import sealing
 from evalreceipts.receipts.digests import digest_of
 from evalreceipts.receipts.errors import BadInput
 from evalreceipts.receipts.importers.item_table import read_items
@@ -255,3 +256,8 @@ def test_a_vault_opens_with_the_path_of_its_key(here):
     commitment.commit([{"id": "q", "input": "?"}], "c.receipt", "c.age", procedure="chosen", key="lab")
     assert len(open_sealed_set(open_receipt("c.receipt", Trust()), "c.age", key="lab")) == 1
     assert export_items("c.age", "c.jsonl", key="lab") == 1
+
+
+def test_the_default_key_opens_what_it_sealed(tmp_path):
+    sealing.commit([{"id": "a", "input": "2+2"}], tmp_path / "c.receipt", tmp_path / "c.vault", procedure="chosen")
+    assert sealing.export_items(tmp_path / "c.vault", tmp_path / "items.jsonl") == 1

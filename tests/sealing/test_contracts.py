@@ -131,6 +131,15 @@ def test_nothing_passes_for_lack_of_evidence(rule, message):
     assert contract_check("public.receipt", "--require", "contract", expect=1)[0] == "failed"
 
 
+def test_a_call_with_no_recorded_request_does_not_show_which_tools_were_offered():
+    freeze("tools = []")
+    with Recorder("run.receipt", task="sums", items=ITEMS, arms=["m"], contract=opened("rules.receipt")) as run:
+        for attempt in run.pending():
+            with attempt:
+                attempt.model_call(None, text="4")
+    assert contract_check()[0] == "not_checked"
+
+
 def test_no_contract_and_a_strangers_unreadable_one_are_not_checked():
     record(contract=None)
     assert contract_check() == ("not_checked", "it is bound to none")
