@@ -14,16 +14,13 @@ def main(count: int) -> None:
         command = [RECEIPTS, "import", table, "--model", "m", "-o", receipt]
         [imported] = best([command], between=lambda: receipt.unlink(missing_ok=True))
         verify = [RECEIPTS, "verify", receipt]
-        # Where two cores are threads of one, the same work takes more CPU time when both are busy.
-        two_floors = ["sh", "-c", '"$@" & "$@"; wait', "sh", *floor(receipt)]
-        least, both, verified, alone = best([floor(receipt), two_floors, verify, [*ONE_WORKER, *verify]], rounds=7)
+        least, verified, alone = best([floor(receipt), verify, [*ONE_WORKER, *verify]], rounds=7)
         click, helped = best([[sys.executable, "-c", "import click"], [RECEIPTS, "--help"]], rounds=20)
         size, packed = table.stat().st_size, receipt.stat().st_size
     print(f"{count:,} attempts of {size / count:,.0f} bytes; the receipt is {packed / size:.2f} of the table's size")
     print(f"floor: {least}\nverify: {verified}\nimport: {imported}")
     report("verify CPU / floor CPU", verified.cpu / least.cpu, at_most=3)
     report("verify with one worker, CPU / floor CPU", alone.cpu / least.cpu)
-    report("floor CPU with both cores busy / floor CPU", both.cpu / 2 / least.cpu)
     report("verify wall / verify CPU", verified.wall / verified.cpu, at_most=0.65)
     report("verify MiB, largest process", verified.mib, at_most=128)
     report("import attempts per CPU second", count / imported.cpu, at_least=5000)

@@ -57,14 +57,10 @@ def encode_value(value: Any, *, sort_keys: bool = False) -> bytes:
     return msgspec.json.encode(escape(value), order="sorted" if sort_keys else None)
 
 
-def has_tags(data: bytes) -> bool:
-    # One byte is found many times faster than eight.
-    return _DOLLAR in data and _MARK_BYTES in data
-
-
 def decode_value(data: bytes, shape: type[T], what: str) -> T:
     try:
-        if not has_tags(data):
+        # One byte is found many times faster than eight.
+        if _DOLLAR not in data or _MARK_BYTES not in data:
             return msgspec.json.decode(data, type=shape)
         return msgspec.convert(unescape(parse_stored_json(data, what)), shape)
     except RecursionError:

@@ -36,9 +36,8 @@ class Judged(NamedTuple):
 
 
 def cases_in(chunk: Chunk, rows: Rows) -> Iterator[tuple[Cell, Case | Cause]]:
-    items = {row.id: item for row, item in zip(rows.items, chunk.items(rows.items), strict=True)}
-    for row, body in zip(rows.attempts, chunk.attempt_bodies(rows.attempts), strict=True):
-        case = case_or_cause(items[row.item], body, row.arm, row.repeat) if row.body else "no_output"
+    for row, item, body in chunk.attempts(rows):
+        case = case_or_cause(item, body, row.arm, row.repeat) if row.body else "no_output"
         yield (row.item, row.arm, row.repeat), case
 
 

@@ -3,33 +3,54 @@
 from collections.abc import Callable, Iterator, Sequence
 from hashlib import sha256
 from io import BytesIO
-from itertools import chain, repeat
+from itertools import chain, islice
+from operator import countOf
 
 from evalreceipts.receipts import limits
 from evalreceipts.receipts.archive import Member
 from evalreceipts.receipts.chunks import NO_BODY, blocks
-from evalreceipts.receipts.digests import BODY_PREFIX
+from evalreceipts.receipts.digests import BODY_PREFIX, body_digest
 from evalreceipts.receipts.errors import BadInput, Tampered
 from evalreceipts.receipts.rows import Row, Stream, describe
 
 NO_BODY_LINE = NO_BODY + b"\n"
+_NO_BODY_DIGEST = body_digest(NO_BODY)
 
 
-def checked_lines(member: Member, stream: Stream, rows: Sequence[Row], *, keep: bool) -> Iterator[bytes | None]:
-    """None stands for `null`. Without `keep`, a body that spans blocks is checked but comes back empty."""
-    pieces = blocks(member.read(limits.BODIES_BYTES), limits.BODIES_BYTES, member.name)
-    block = next(pieces, b"")
+def checked_lines(member: Member, stream: Stream, rows: Sequence[Row]) -> Iterator[bytes | None]:
+    """None stands for `null`."""
+    return _lines(_blocks(member), member, stream, rows, keep=True)
+
+
+def count_present(member: Member, stream: Stream, rows: Sequence[Row]) -> int:
+    """Check every line without holding a large one whole, and count those that are not `null`."""
+    pieces = _blocks(member)
+    head = list(islice(pieces, 2))
+    if len(head) == 1 and (present := _present_in(head[0], rows)) is not None:
+        return present
+    return len(rows) - countOf(_lines(chain(head, pieces), member, stream, rows, keep=False), None)
+
+
+def _blocks(member: Member) -> Iterator[bytes]:
+    return blocks(member.read(limits.BODIES_BYTES), limits.BODIES_BYTES, member.name)
+
+
+def _present_in(block: bytes, rows: Sequence[Row]) -> int | None:
+    """The usual member is one block, and is checked here in bulk. None leaves it to `_lines`, which names the fault."""
     if len(block) == len(NO_BODY_LINE) * len(rows) and block == NO_BODY_LINE * len(rows):
-        if next(pieces, None) is None:
-            return repeat(None, len(rows))
-        raise _surplus(member, stream)
-    return _lines(chain([block], pieces), member, stream, rows, keep)
+        return 0
+    found = [BODY_PREFIX + sha256(line[:-1]).hexdigest() for line in islice(BytesIO(block), len(rows) + 1)]
+    unbound = {digest for digest, row in zip(found, rows, strict=False) if digest != row.body}
+    if len(found) == len(rows) and block.endswith(b"\n") and unbound <= {_NO_BODY_DIGEST}:
+        return len(found) - found.count(_NO_BODY_DIGEST)
+    return None
 
 
 def _lines(
     pieces: Iterator[bytes], member: Member, stream: Stream, rows: Sequence[Row], keep: bool
 ) -> Iterator[bytes | None]:
-    next_line = BytesIO(next(pieces)).readline
+    """Without `keep`, a body that spans blocks is checked but comes back empty."""
+    next_line = BytesIO(next(pieces, b"")).readline
     for row in rows:
         line = next_line()
         if line[-1:] == b"\n":

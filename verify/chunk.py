@@ -1,9 +1,7 @@
 """One stored chunk. Every read checks what it reads, so a file swapped after `verify` still cannot lie."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from io import BytesIO
-from operator import countOf
 from typing import Any, NamedTuple
 
 import msgspec
@@ -27,8 +25,8 @@ from evalreceipts.receipts.errors import BadInput, ReceiptError, Tampered
 from evalreceipts.receipts.items import Item, item_from
 from evalreceipts.receipts.manifest import ChunkEntry, Manifest, RowsEntry
 from evalreceipts.receipts.rows import STREAMS, AttemptRow, ItemRow, Row, Stream, VerdictRow, describe, item_of
-from evalreceipts.receipts.values import decode_value, has_tags
-from evalreceipts.verify.body_lines import NO_BODY_LINE, checked_lines
+from evalreceipts.receipts.values import decode_value
+from evalreceipts.verify.body_lines import NO_BODY_LINE, checked_lines, count_present
 
 
 class Chunk(NamedTuple):
@@ -69,21 +67,26 @@ class Chunk(NamedTuple):
         return [body and item_from(row, body) for row, body in zip(rows, bodies, strict=True)]
 
     def attempt_bodies(self, rows: Sequence[AttemptRow]) -> list[AttemptBody | None]:
-        return self._decoded("attempts", rows, AttemptBody)
+        return list(self._decoded("attempts", rows, AttemptBody))
+
+    def attempts(self, rows: Rows) -> Iterator[tuple[AttemptRow, Item | None, AttemptBody | None]]:
+        """Each attempt with its item. Decoding a body just before its use keeps it in the processor's cache."""
+        items = dict(zip((row.id for row in rows.items), self.items(rows.items), strict=True))
+        for row, body in zip(rows.attempts, self._decoded("attempts", rows.attempts, AttemptBody), strict=True):
+            yield row, items[row.item], body
 
     def verdict_bodies(self, rows: Sequence[VerdictRow]) -> list[VerdictBody | None]:
-        return self._decoded("verdicts", rows, VerdictBody)
+        return list(self._decoded("verdicts", rows, VerdictBody))
 
     def body_lines(self, stream: Stream, rows: Sequence[Row]) -> Iterator[bytes | None]:
         """`rows` must be all of the stream's rows in this chunk."""
         member = self.members[stream][1]
         if member.verified:
             return (None if line == NO_BODY_LINE else line[:-1] for line in BytesIO(_unpacked(member)))
-        return checked_lines(member, stream, rows, keep=True)
+        return checked_lines(member, stream, rows)
 
     def count_bodies(self, stream: Stream, rows: Sequence[Row]) -> int:
-        """Check the bodies without holding a large one whole, and count those that are present."""
-        return len(rows) - countOf(checked_lines(self.members[stream][1], stream, rows, keep=False), None)
+        return count_present(self.members[stream][1], stream, rows)
 
     def packed(self, stream: Stream) -> PackedStream:
         """The stream as it is stored, for a descendant to carry over."""
@@ -98,19 +101,13 @@ class Chunk(NamedTuple):
         member = self.members[stream][0]
         return decompress(member.read(limits.ROWS_BYTES), limits.ROWS_BYTES, member.name)
 
-    def _decoded(self, stream: Stream, rows: Sequence[Row], shape: type[Any]) -> list[Any]:
-        if (member := self.members[stream][1]).verified and not has_tags(data := _unpacked(member)):
-            decode = msgspec.json.Decoder(shape).decode
-            # The slower way below names the body that is at fault.
-            with suppress(ValueError, msgspec.DecodeError, RecursionError):
-                return [None if line == NO_BODY_LINE else decode(line) for line in BytesIO(data)]
-        bodies = []
+    def _decoded(self, stream: Stream, rows: Sequence[Row], shape: type[Any]) -> Iterator[Any]:
         for row, line in zip(rows, self.body_lines(stream, rows), strict=True):
             try:
-                bodies.append(None if line is None else decode_value(line, shape, "its body"))
+                body = None if line is None else decode_value(line, shape, "its body")
             except BadInput as error:
                 raise BadInput(f"{stream}: {describe(row)}: {error}") from None
-        return bodies
+            yield body
 
     def _difference(self, stream: Stream, data: bytes) -> str:
         """Name the item whose rows differ. That is a hint for a person: the digest has already decided."""

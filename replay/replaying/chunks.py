@@ -22,7 +22,6 @@ def replay_chunk(seats: Sequence[Seat], task: tuple[Making, Chunk]) -> Findings:
 
 def _replayed(seats: Sequence[Seat], making: Making, chunk: Chunk) -> Findings:
     found, rows = Findings(), chunk.rows()
-    items = {row.id: item for row, item in zip(rows.items, chunk.items(rows.items), strict=True)}
     by_key = {(seat.entry.digest, seat.entry.round): seat for seat in seats}
     given: defaultdict[Cell, dict[SeatKey, list[Stored]]] = defaultdict(dict)
     for stored in zip(rows.verdicts, chunk.verdict_bodies(rows.verdicts), strict=True):
@@ -33,8 +32,8 @@ def _replayed(seats: Sequence[Seat], making: Making, chunk: Chunk) -> Findings:
             given[cell].setdefault(key, []).append(stored)
         elif check_spend(stored, by_key[key], cell, found):
             found.count("verdicts", "other_case")
-    for row, body in zip(rows.attempts, chunk.attempt_bodies(rows.attempts), strict=True):
-        cell, item = (row.item, row.arm, row.repeat), items[row.item]
+    for row, item, body in chunk.attempts(rows):
+        cell = row.item, row.arm, row.repeat
         check_attempt(row, item, body, making, found)
         check_verdicts(cell, case_or_cause(item, body, *cell[1:]) if row.body else None, given[cell], seats, found)
     return found

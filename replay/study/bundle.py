@@ -131,12 +131,11 @@ def _stratum(row: ItemRow, tag: str) -> str:
 def _answers(plan: Plan, rubric: Rubric, key: str, task: tuple[Chunk, set[str] | None]) -> list[_Answer]:
     chunk, drawn = task
     rows, names = chunk.rows(), _contestant_names(plan)
-    items = {row.id: item for row, item in zip(rows.items, chunk.items(rows.items), strict=True)}
     found = []
-    for row, body in zip(rows.attempts, chunk.attempt_bodies(rows.attempts), strict=True):
+    for row, item, body in chunk.attempts(rows):
         if (drawn is not None and row.item not in drawn) or not row.body or row.status in FAILURES:
             continue
-        item, cell = items[row.item], (row.item, row.arm, row.repeat)
+        cell = row.item, row.arm, row.repeat
         if item is None or body is None:
             raise Redacted(f"item {row.item!r} is redacted in this copy; blinding needs one that holds the text")
         # The letter keeps a spreadsheet from reading the code as a number.

@@ -45,6 +45,8 @@ def test_a_cluster_gives_the_local_results_without_the_key_and_outlives_a_worker
     receipts("import", "t.csv", "--key", "k", "-o", "r.receipt")
     rescore = "rescore", "r.receipt", "--judge", "judge.py:even", "--label", "parity", "--key", "k", "--json"
     local = receipts(*rescore, "-o", "local.receipt").json
+    replay = "replay", "local.receipt", "--judge", "judge.py:even", "--json"
+    replayed_locally = receipts(*replay, "--trust", "k.pub").json
     for mark in here.glob("seen-by-*"):
         mark.unlink()
     (here / "armed").touch()
@@ -56,10 +58,13 @@ def test_a_cluster_gives_the_local_results_without_the_key_and_outlives_a_worker
         there = "--scheduler", cluster.scheduler_address, "--trust", "k.pub"
         remote = receipts(*rescore, *there, "-o", "remote.receipt").json
         receipts("verify", "remote.receipt", *there)
+        replayed = receipts(*replay, *there).json
         assert "is not the one that was signed" in receipts("verify", "altered.receipt", *there, expect=1).out
 
     assert (remote["id"], remote["scores"]) == (local["id"], local["scores"])
     assert remote["scores"][0]["scored"] == 300
+    assert replayed == replayed_locally
+    assert {check["name"]: check["derived"] for check in replayed["checks"]}["verdicts"] == 300
     assert not (here / "armed").exists() and len(list(here.glob("seen-by-*"))) >= 2
     secret = load_ssh_private_key((here / "k").read_bytes(), None).private_bytes_raw()
     assert parcels and not any(secret in parcel or b"/r.receipt" in parcel for parcel in parcels)
