@@ -1,45 +1,52 @@
-"""Every command at ten times the size: python benchmarks/scale.py [ATTEMPTS]. A million needs 12 GB of disk."""
+"""Every command at ten times the size: python benchmarks/scale.py [ATTEMPTS]. A million needs 14 GB of disk."""
 
 import sys
 from pathlib import Path
+from statistics import mean
 
 from corpus import write_table
-from measure import RECEIPTS, Usage, best, report, workspace
+from measure import RECEIPTS, Usage, report, run, workspace
+
+SMALL_ROUNDS_EACH_SIDE = 3
 
 
-def measure(folder: Path, count: int, rounds: int) -> dict[str, Usage]:
-    table, run, rescored = write_table(folder / "results.jsonl", count), folder / "run.receipt", folder / "re.receipt"
-    rival, public, exported = folder / "rival.receipt", folder / "public.receipt", folder / "attempts.jsonl"
-    found = {}
+def commands(folder: Path, count: int) -> dict[str, list[object]]:
+    """In an order in which each finds its inputs."""
+    folder.mkdir()
+    table, receipt, rescored = write_table(folder / "t.jsonl", count), folder / "run.receipt", folder / "re.receipt"
+    run(RECEIPTS, "import", table, "--model", "second", "-o", rival := folder / "rival.receipt")
+    return {
+        "import": ["import", table, "--model", "first", "-o", receipt],
+        "verify": ["verify", receipt],
+        "show --item": ["show", receipt, "--item", f"q{count // 2}"],
+        "rescore": ["rescore", receipt, "--judge", "number", "--label", "again", "-o", rescored],
+        "replay": ["replay", rescored],
+        "diff": ["diff", receipt, rescored],
+        "compare": ["compare", rescored, rival],
+        "redact": ["redact", receipt, "-o", folder / "public.receipt"],
+        "export": ["export", receipt, "-o", folder / "attempts.jsonl"],
+    }
 
-    def step(name: str, *words: object, writes: Path | None = None) -> None:
-        clear = (lambda: writes.unlink(missing_ok=True)) if writes else None
-        [found[name]] = best([[RECEIPTS, *words, *(["-o", writes] if writes else [])]], rounds, clear)
-        print(f"{count:>10,}  {name:8} {found[name]}", flush=True)
 
-    step("import", "import", table, "--model", "first", writes=run)
-    best([[RECEIPTS, "import", table, "--model", "second", "-o", rival]], rounds=1)
-    table.unlink()
-    step("verify", "verify", run)
-    step("item", "show", run, "--item", f"q{count // 2}")
-    step("rescore", "rescore", run, "--judge", "number", "--label", "again", writes=rescored)
-    step("replay", "replay", rescored)
-    step("diff", "diff", run, rescored)
-    step("compare", "compare", rescored, rival)
-    step("redact", "redact", run, writes=public)
-    step("export", "export", run, writes=exported)
-    for path in (run, rescored, rival, public, exported):
-        path.unlink()
-    return found
+def timed(words: list[object]) -> Usage:
+    if "-o" in words:
+        Path(str(words[-1])).unlink(missing_ok=True)
+    return run(RECEIPTS, *words)
 
 
 def main(count: int) -> None:
     with workspace() as folder:
-        small, large = measure(folder, count // 10, rounds=2), measure(folder, count, rounds=1)
-    for name, usage in large.items():
-        report(f"{name}: wall time at {count:,} / at a tenth", usage.wall / small[name].wall, at_most=12)
-        report(f"{name}: CPU time at {count:,} / at a tenth", usage.cpu / small[name].cpu, at_most=12)
-        report(f"{name}: MiB, largest process", usage.mib, at_most=256 if name == "verify" else 512)
+        small, large = commands(folder / "small", count // 10), commands(folder / "large", count)
+        for name in large:
+            # A long run takes in the machine's busy moments, so it is set against the mean of short ones around it.
+            before = [timed(small[name]) for _ in range(SMALL_ROUNDS_EACH_SIDE)]
+            whole = timed(large[name])
+            after = [timed(small[name]) for _ in range(SMALL_ROUNDS_EACH_SIDE)]
+            tenth = Usage(*map(mean, zip(*before, *after, strict=True)))
+            print(f"{name} of {count // 10:,}: {tenth}\n{name} of {count:,}: {whole}")
+            report("  wall time / that of a tenth", whole.wall / tenth.wall, at_most=12)
+            report("  CPU time / that of a tenth", whole.cpu / tenth.cpu, at_most=12)
+            report("  MiB, largest process", whole.mib, at_most=256 if name == "verify" else 512)
 
 
 if __name__ == "__main__":
