@@ -17,7 +17,7 @@ from evalreceipts.receipts.home import signing_key
 from evalreceipts.receipts.keys import SigningKey
 from evalreceipts.receipts.work import Work
 from evalreceipts.verify.trust import Trust
-from evalreceipts.verify.verified import Verified
+from evalreceipts.verify.verified import Signers, Verified
 from evalreceipts.verify.verifier import open_receipt
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -120,11 +120,15 @@ def read_receipt(path: Path, trust: Trust, work: Work) -> Verified:
 
 
 def warn_if_untrusted(receipt: Verified) -> None:
-    for id, signers in receipt.signers.items():
+    warn_of_signers(receipt.path, receipt.signers, "is intact, but is")
+
+
+def warn_of_signers(path: Path, lineage: Signers, state: str = "is") -> None:
+    for place, (id, signers) in enumerate(lineage.items()):
         if not any(signer.trusted_as for signer in signers):
-            what = receipt.path if id == receipt.id else f"Its ancestor {short(id)}"
+            what = f"Its ancestor {short(id)}" if place else path
             keys = ", ".join(signer.fingerprint for signer in signers)
-            notice(styled("Notice: ", "warn"), f"{what} is intact, but is signed by a key that is not trusted: {keys}")
+            notice(styled("Notice: ", "warn"), f"{what} {state} signed by a key that is not trusted: {keys}")
 
 
 def wants_json() -> bool:

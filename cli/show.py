@@ -9,7 +9,7 @@ from evalreceipts.cli import options, summary_view
 from evalreceipts.cli.appeal_view import show_appeals, tally_text, warn_of_rejected
 from evalreceipts.cli.evidence import tsa_root_option
 from evalreceipts.cli.stated_view import show_stated
-from evalreceipts.cli.terminal import facts, heading, notice, styled
+from evalreceipts.cli.terminal import facts, heading, styled
 from evalreceipts.cli.transcript_view import describe_record, show_record
 from evalreceipts.cli.workers import working
 from evalreceipts.receipts.digests import short
@@ -61,9 +61,8 @@ def show(receipt: Path, item_id: str | None, places: tuple[Path, ...], trust: Tr
 
 
 def _show_item(receipt: Path, item_id: str, places: tuple[Path, ...], trust: Trust) -> None:
-    manifest, trusted, record = open_item(receipt, item_id, trust)
-    if not trusted:
-        notice(styled("Notice: ", "warn"), f"{receipt} is signed by a key that is not trusted")
+    manifest, signers, record = open_item(receipt, item_id, trust)
+    options.warn_of_signers(receipt, signers)
     warn_of_rejected(found := find_item_appeals(receipt, item_id, trust, places))
 
     def show_all() -> None:

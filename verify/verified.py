@@ -37,6 +37,10 @@ class Signer(msgspec.Struct, frozen=True):
         return f"{self.fingerprint} ({self.trusted_as or 'not trusted'})"
 
 
+# By receipt ID: the receipt's own, and then each ancestor's, nearest first.
+Signers = Mapping[str, tuple[Signer, ...]]
+
+
 def signers_of(signed: Signed, trust: Trust) -> tuple[Signer, ...]:
     return tuple(Signer(key.line, key.fingerprint, trust.names.get(key)) for key in signed.signatures)
 
@@ -71,7 +75,7 @@ class Verified:
     signed: Signed
     # This receipt and then each ancestor, nearest first; and who signed each.
     lineage: Mapping[str, Ancestor]
-    signers: Mapping[str, tuple[Signer, ...]]
+    signers: Signers
     chunks: tuple[Chunk, ...]
     members: Mapping[str, Member]
     # How many bodies of each stream, and how many blobs, this copy leaves out.

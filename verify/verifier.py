@@ -19,7 +19,7 @@ from evalreceipts.verify.content import Findings, chunk_tasks, examine, summary_
 from evalreceipts.verify.header import Opened, check_members, open_ancestors, open_manifest
 from evalreceipts.verify.stamps import StampPolicy, check_stamps
 from evalreceipts.verify.trust import Trust
-from evalreceipts.verify.verified import ItemRecord, Verified, chunk_place, read_blob, signers_of
+from evalreceipts.verify.verified import ItemRecord, Signers, Verified, chunk_place, read_blob, signers_of
 
 CHECKS = (
     "signature", "signer", "members", "rows", "bodies", "plan", "summary", "components",
@@ -70,11 +70,11 @@ def open_receipt(path: PathLike, trust: Trust, *, work: Work = INLINE) -> Verifi
     return run.intact(run.check(1, StampPolicy(), work))
 
 
-def open_item(path: PathLike, item_id: str, trust: Trust) -> tuple[Manifest, bool, ItemRecord]:
-    """One item's records, with the manifest and whether its signer is trusted. Only its own chunk is read."""
+def open_item(path: PathLike, item_id: str, trust: Trust) -> tuple[Manifest, Signers, ItemRecord]:
+    """One item's records, with the manifest and who signed it and its ancestors. Only the item's chunk is read."""
     run = _Verification(Path(path), trust)
     receipt = run.intact(run.check(1, StampPolicy(), INLINE, only_item=item_id))
-    return receipt.manifest, receipt.trusted, receipt.record(item_id)
+    return receipt.manifest, receipt.signers, receipt.record(item_id)
 
 
 class _Verification:

@@ -67,6 +67,9 @@ def test_a_strangers_receipt_is_rescored_with_a_notice():
     assert "not trusted" in rescored(imported(ROWS, "--key", "stranger"), "number").err
     receipt = opened()
     assert [signers[0].trusted_as is not None for signers in receipt.signers.values()] == [True, False]
+    for view in ((), ("--item", "b")):
+        [warning] = receipts("show", "new.receipt", *view).err.splitlines()
+        assert "Its ancestor" in warning and "not trusted" in warning
 
 
 def test_redacted_outputs_are_withheld_as_such():
