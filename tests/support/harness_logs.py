@@ -43,9 +43,10 @@ def members(path):
 
 
 def write_archive(path, contents):
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(path, "w") as archive:
         for name, value in contents.items() if isinstance(contents, dict) else contents:
-            archive.writestr(name, json.dumps(value))
+            # A bare name may not be empty, and fuzzing can make it so.
+            archive.writestr(zipfile.ZipInfo(name), json.dumps(value), zipfile.ZIP_DEFLATED)
     return path
 
 
