@@ -58,10 +58,6 @@ class LedgerReport:
         return not self.failures and self.ledger is not None and self.ledger.keeper.trusted_as is not None
 
 
-def is_ledger(path: PathLike) -> bool:
-    return LedgerFolder(Path(path)).exists()
-
-
 def open_ledger(path: PathLike, trust: Trust) -> Ledger:
     """Check the checkpoint and the entries, whoever signed them: ask `keeper`. Raises `Tampered`."""
     folder = LedgerFolder.at(Path(path))

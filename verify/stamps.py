@@ -67,11 +67,6 @@ class LedgerPlace(msgspec.Struct, frozen=True):
         return f"entry {self.index:,} of {self.origin} (at size {self.size:,}), kept by {self.keeper}"
 
 
-def existed_by(receipt: Verified, policy: StampPolicy) -> Stamp | None:
-    """The earliest stamp that the policy's roots vouch for: the signed receipt existed no later than its time."""
-    return next((stamp for stamp in time_stamps(receipt, policy) if stamp.authority is not None), None)
-
-
 def time_stamps(receipt: Verified, policy: StampPolicy) -> list[Stamp]:
     """Every stamp, the checked ones first and then by time. Raises `Tampered` for a forged one."""
     return _time_stamps(receipt.members, receipt.id, receipt.signed, policy)

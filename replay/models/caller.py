@@ -90,10 +90,6 @@ class Caller:
         yield from concurrently(function, tasks, self.models.concurrency, self._halt, ordered=ordered)
         self._stop_if(self._outages.at_the_end())
 
-    def is_finished(self, model: str, request: Request, place: Place) -> bool:
-        """Whether this call would be taken from the journal, and so belongs in no estimate."""
-        return self.kept.find(call_key(model, encode_request(wire_request(model, request)), place)) is not None
-
     def price(self, model: str) -> Price | None:
         return self.kept.price(model)
 

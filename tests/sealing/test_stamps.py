@@ -9,9 +9,11 @@ from commandline import receipts
 from histories import blank, checks, members, new_key, opened, repacked
 
 from evalreceipts.receipts.errors import BadInput, Tampered
+from evalreceipts.sealing.order import timing
 from evalreceipts.sealing.stamping import add_stamp, stamp_request
 from evalreceipts.verify.rfc3161 import read_reply, vouched_authority
-from evalreceipts.verify.stamps import StampPolicy, existed_by, open_stamp, stamp_name, stamped_message
+from evalreceipts.verify.stamps import StampPolicy, open_stamp, stamp_name, stamped_message
+from evalreceipts.verify.trust import Trust
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +29,12 @@ def vague(tmp_path_factory):
 @pytest.fixture
 def run(here):
     return blank("run")
+
+
+def existed_by(receipt, policy):
+    """The stamp that an audit goes by, if a root vouches for it."""
+    stamp = timing(receipt, Trust(), policy).stamp
+    return stamp if stamp.authority is not None else None
 
 
 def stamped(path, authority, output="stamped.receipt", options=""):
