@@ -224,3 +224,11 @@ def test_a_body_that_spans_blocks_is_checked_and_read(recorder, path, trust):
             with attempt:
                 attempt.output = output
     assert open_receipt(path, trust).record("1").attempts[0].body.output == "long " * 2_000_000
+
+
+def test_one_attempt_holds_300_000_events(recorder, path, trust):
+    with recorder(1) as run, run.attempt(0) as attempt:
+        for step in range(300_000):
+            attempt.tool_call("count", {}, step)
+    [(_, body, _)] = open_receipt(path, trust).record("0").attempts
+    assert [event.result for event in body.events] == list(range(300_000))
